@@ -1,0 +1,114 @@
+"""What a learner is: a NamedTuple of arrays and parts, with `build`, `act`, `learn` and `estimate`."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.arrays import Flags, Floats, Ints
+from ..core.errors import InputError
+from ..core.kernels import with_defaults
+from ..core.objective import Kind, Objective
+from ..core.spaces import Box, Space
+from ..envs.environment import Mode
+from ..envs.sampling import MAX_TABLE
+from .state import declare_roles
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that a learner is told about its problem."""
+
+    observations: Space
+    actions: Space
+    objective: Objective
+    mode: Mode = "offline"
+    lanes: int = 1
+    workers: int = 1
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The shape of a table with an entry for each state and action."""
+        if isinstance(self.observations, Box) or isinstance(self.actions, Box):
+            raise InputError("A table needs discrete observations and actions.")
+        states, actions = self.observations.size, self.actions.size
+        if states * actions > MAX_TABLE:
+            raise InputError(
+                f"A table of {states:,} x {actions:,} is past the limit of {MAX_TABLE:,} entries."
+            )
+        return states, actions
+
+
+class Transition(NamedTuple):
+    """One step. After `terminated` nothing follows; after `truncated` alone the future still counts."""
+
+    state: Any
+    legal: Any
+    action: Any
+    reward: float
+    next_state: Any
+    next_legal: Any
+    terminated: bool
+    truncated: bool
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a learner has learned. Where it has no experience, values are NaN and the action is -1."""
+
+    values: Floats
+    actions: Ints | None = None
+    """The action to take in each state; with a horizon, a row for each step. None for a passive learner."""
+    q: Floats | None = None
+
+    @classmethod
+    def greedy(cls, q: Floats, tried: Flags) -> "Estimate":
+        """The best of the `tried` actions in each state."""
+        known = np.where(tried, q, -np.inf)
+        actions = known.argmax(axis=1)
+        values = np.take_along_axis(known, actions[:, None], axis=1)[:, 0]
+        reached = values != -np.inf
+        return cls(
+            np.where(reached, values, np.nan), np.where(reached, actions, -1), np.where(tried, q, np.nan)
+        )
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a learner asks of its problem."""
+
+    objectives: tuple[Kind, ...] = ("discounted", "total")
+    longest_round: int = 2**23
+    """The most steps that a worker should take between merges: under a second's work."""
+
+
+class _Defaults:
+    def begin(self, lane: int) -> None:
+        """An episode starts in this lane."""
+
+    def has_room(self, steps: int) -> bool:
+        """Whether this many more steps can be learned without `grown`."""
+        return True
+
+    def grown(self, steps: int) -> Any:
+        """In Python: this learner with room for `steps` more."""
+        return self
+
+    def settle(self, workers: int) -> None:
+        """In Python, after each merge: rebuild the derived arrays."""
+
+
+def learner(cls: Any = None, /, *, needs: Needs = Needs(), **options: bool) -> Any:  # noqa: B008
+    """Make a NamedTuple a learner. Each array field declares its role: see `agents.state`. It defines:
+
+    - `build(task, **options)`, a class method in plain Python;
+    - `act(lane, state, legal, rng)`, returning an action and the probability with which it was chosen;
+    - `learn(lane, transition, rng)`, which is told the action really taken;
+    - `estimate(task)`, in plain Python, returning an `Estimate`;
+    - optionally, any method of `_Defaults`.
+    """
+    if cls is None:
+        return functools.partial(learner, needs=needs, **options)
+    cls.needs = needs
+    return declare_roles(with_defaults(cls, _Defaults, ("build", "act", "learn", "estimate"), **options))

@@ -1,0 +1,127 @@
+"""The one loop that joins any learner to any environment."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.arrays import Array, Arrays, Flags, Floats, Ints, Seeds
+from ..core.intrinsics import copy_row, legal_actions, read, write
+from ..core.kernels import kernel
+from ..core.streams import Stream
+from ..envs.environment import OWN_START, Batch
+from .learner import Transition
+
+TICKS, STEPS, EPISODES = range(3)
+# A quarter of exploring episodes begin at the environment's own start, to favour the states that it leads to.
+_OWN_START_BELOW = 2**30
+
+
+class IllegalAction(Exception):
+    """A learner chose an action that is not legal."""
+
+
+@kernel
+class Trail(NamedTuple):
+    """What the loop remembers about its lanes."""
+
+    state: Array
+    legal: Flags | None
+    steps_left: Ints
+    counters: Seeds
+    """The learner's random streams."""
+    tally: Ints
+    """The TICKS, each a step of every lane, the STEPS and the EPISODES so far."""
+    earned: Floats
+    episode_steps: int
+    """Episodes are cut off after this many steps."""
+    settable_states: int
+    """Exploring starts choose among this many states; 0 turns them off."""
+
+    @classmethod
+    def of(cls, batch: Batch, seeds: Seeds, episode_steps: int | None, settable_states: int) -> "Trail":
+        return cls(
+            state=batch.observation.copy(),
+            legal=None if batch.legal is None else batch.legal.copy(),
+            steps_left=np.zeros(len(seeds), np.int64),
+            counters=seeds.copy(),
+            tally=np.zeros(3, np.int64),
+            earned=np.zeros(1),
+            episode_steps=episode_steps or np.iinfo(np.int64).max,
+            settable_states=settable_states,
+        )
+
+    def arrays(self) -> Arrays:
+        """What must be saved to continue between two ticks."""
+        return {name: getattr(self, name) for name in ("steps_left", "counters", "tally", "earned")}
+
+    def choose_start(self, lane: int) -> int:
+        if self.settable_states == 0:
+            return OWN_START
+        pick, coin = Stream(self.counters, lane).halves()
+        return OWN_START if coin < _OWN_START_BELOW else (pick * self.settable_states) >> 32
+
+
+@kernel
+def _check_action(action: Any, legal: Any) -> None:
+    if not (0 <= action < len(legal) and legal[action]):
+        raise IllegalAction
+
+
+@kernel
+def interact(engine: Any, batch: Batch, learner: Any, trail: Trail, steps: int, restarts: int) -> int:
+    """Drive the lanes in lock step: act on all, step all, learn from all.
+
+    First the leading `restarts` of `batch.lanes` begin an episode. Returns how many of `steps` are left,
+    which is more than 0 only if the learner has to grow.
+    """
+    lanes = len(batch.reward)
+    while True:
+        if restarts:
+            for i in range(restarts):
+                lane = read(batch.lanes, i)
+                batch.starts[i] = trail.choose_start(lane)
+                trail.steps_left[lane] = trail.episode_steps
+                learner.begin(lane)
+            engine.reset(batch, restarts)
+        if steps == 0 or not learner.has_room(lanes):
+            return steps
+        count = min(lanes, steps)
+
+        for lane in range(count):
+            copy_row(trail.state, batch.observation, lane)
+            copy_row(trail.legal, batch.legal, lane)
+            legal = legal_actions(batch.choices, batch.legal, lane)
+            action, _ = learner.act(lane, read(batch.observation, lane), legal, Stream(trail.counters, lane))
+            _check_action(action, legal)
+            write(batch.action, lane, action)
+
+        engine.step(batch, count)
+
+        restarts, earned = 0, 0.0
+        for lane in range(count):
+            trail.steps_left[lane] -= 1
+            terminated = batch.terminated[lane]
+            truncated = batch.truncated[lane] | (trail.steps_left[lane] == 0)
+            transition = Transition(
+                read(trail.state, lane),
+                legal_actions(batch.choices, trail.legal, lane),
+                read(batch.action, lane),
+                batch.reward[lane],
+                read(batch.observation, lane),
+                legal_actions(batch.choices, batch.legal, lane),
+                terminated,
+                truncated,
+            )
+            learner.learn(lane, transition, Stream(trail.counters, lane))
+            earned += transition.reward
+            batch.lanes[np.uint64(restarts)] = lane
+            restarts += terminated | truncated
+        trail.earned[0] += earned
+        trail.tally[EPISODES] += restarts
+        trail.tally[TICKS] += 1
+        trail.tally[STEPS] += count
+        steps -= count
+
+
+interact_holding_gil = kernel(interact.__wrapped__, nogil=False)  # type: ignore[attr-defined]
+"""For environments stepped in Python, where passing the GIL back and forth would cost more than it frees."""

@@ -1,0 +1,1 @@
+"""Learners that estimate a model and plan on it."""

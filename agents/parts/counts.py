@@ -1,0 +1,178 @@
+"""The transitions seen so far, in one keyed table whose size follows their number."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.arrays import Arrays, Floats, Ints, read_only
+from ...core.kernels import kernel
+from ...envs.building import from_transitions
+from ...envs.model import MDP
+from ..learner import Task, Transition
+from ..state import Derived, Summed, differing, part
+
+NONE = -1
+# The columns of `Counts.edges`. SAME_PAIR and SAME_TARGET link to the next edge of a list, or are NONE.
+STATE, ACTION, TARGET, SAME_PAIR, SAME_TARGET = range(5)
+_SCATTER = np.uint64(0x9E3779B97F4A7C15)
+
+
+@part
+class Counts(NamedTuple):
+    """An *edge* is a state, an action and a target: the next state, or `end` if the episode ended.
+
+    Edges are numbered and listed in the order in which they were first seen, so no result depends on the
+    table's capacity.
+    """
+
+    visits: Summed
+    reward: Summed
+    """The sum of the rewards of each state and action."""
+    barred: Summed
+    """Above 0 for an action that was seen to be illegal."""
+    edges: Derived
+    count: Derived
+    used: Derived
+    of_pair: Derived
+    of_target: Derived
+    slots: Derived
+    """A hash table of edges, at most half full."""
+
+    @classmethod
+    def of(cls, task: Task) -> "Counts":
+        shape = task.shape
+        lists = np.full(shape, NONE, np.int32), np.full(shape[0] + 1, NONE, np.int32)
+        edges = np.zeros((0, 5), np.int32), np.zeros(0), np.zeros(1, np.int64)
+        empty = cls(
+            np.zeros(shape), np.zeros(shape), np.zeros(shape, np.int32), *edges, *lists, np.zeros(0, np.int32)
+        )
+        return empty.grown(task.lanes)
+
+    def end(self) -> int:
+        return len(self.visits)
+
+    def record(self, step: Transition) -> int:
+        """Count a transition and return its target."""
+        target = self.end() if step.terminated else step.next_state
+        self.count[self.edge(step.state, step.action, target)] += 1
+        self.visits[step.state, step.action] += 1
+        self.reward[step.state, step.action] += step.reward
+        return target
+
+    def note_legal(self, state: int, legal: Any) -> bool:
+        """Returns whether this is news."""
+        news = False
+        for action in range(len(legal)):
+            if not legal[action] and self.barred[state, action] == 0:
+                self.barred[state, action] = 1
+                news = True
+        return news
+
+    def is_open(self, state: int, action: int) -> bool:
+        """Whether the action is legal, as far as is known."""
+        return (self.barred[state, action] == 0) | (self.visits[state, action] > 0)  # type: ignore[no-any-return]
+
+    def expected(self, state: int, action: int, values: Floats) -> float:
+        """The mean of `values` over the targets seen. The pair must have been visited."""
+        total, edge = 0.0, self.of_pair[state, action]
+        while edge != NONE:
+            total += self.count[edge] * values[self.edges[edge, TARGET]]
+            edge = self.edges[edge, SAME_PAIR]
+        return total / self.visits[state, action]  # type: ignore[no-any-return]
+
+    def edge(self, state: int, action: int, target: int) -> int:
+        """Find an edge, or add it with a count of 0."""
+        slot = self.slot(state, action, target)
+        if self.slots[slot] == NONE:
+            new = self.slots[slot] = self.used[0]
+            self.used[0] += 1
+            self.edges[new, STATE], self.edges[new, ACTION], self.edges[new, TARGET] = state, action, target
+            self.edges[new, SAME_PAIR], self.of_pair[state, action] = self.of_pair[state, action], new
+            self.edges[new, SAME_TARGET], self.of_target[target] = self.of_target[target], new
+        return self.slots[slot]  # type: ignore[no-any-return]
+
+    def slot(self, state: int, action: int, target: int) -> int:
+        key = np.uint64((np.int64(state) * self.visits.shape[1] + action) * (self.end() + 1) + target)
+        mask = len(self.slots) - 1
+        slot = np.int64(np.multiply(key, _SCATTER) >> np.uint64(32)) & mask
+        while self.slots[slot] != NONE:
+            row = self.edges[self.slots[slot]]
+            if (row[STATE] == state) & (row[ACTION] == action) & (row[TARGET] == target):
+                break
+            slot = (slot + 1) & mask
+        return slot  # type: ignore[return-value]
+
+    def has_room(self, steps: int) -> bool:
+        return self.used[0] + steps <= len(self.count)  # type: ignore[no-any-return]
+
+    def grown(self, steps: int) -> "Counts":
+        if self.has_room(steps):
+            return self
+        capacity = 1 << max(8, int(self.used[0] + steps - 1).bit_length())
+        more = capacity - len(self.count)
+        larger = self._replace(
+            edges=np.pad(self.edges, ((0, more), (0, 0))),
+            count=np.pad(self.count, (0, more)),
+            slots=np.full(2 * capacity, NONE, np.int32),
+        )
+        _rehash(larger)
+        return larger
+
+    def change(self, base: Arrays) -> Arrays:
+        before = np.pad(base["count"], (0, len(self.count) - len(base["count"])))
+        index = differing(self.count, before)
+        return {
+            "edges": np.ascontiguousarray(self.edges[index, : TARGET + 1]),
+            "by": self.count[index] - before[index],
+        }
+
+    def merge(self, changes: Sequence[Arrays]) -> "Counts":
+        merged = self
+        for one in changes:
+            done = 0
+            while (done := _add_edges(merged, read_only(one["edges"]), read_only(one["by"]), done)) < len(
+                one["by"]
+            ):
+                merged = merged.grown(1)
+        return merged
+
+    def model(self, task: Task) -> MDP | None:
+        """The model that the counts estimate, or None before any step.
+
+        Entering a state from which nothing was ever tried is taken to end the episode.
+        """
+        seen = np.flatnonzero(self.count)
+        if not len(seen):
+            return None
+        state, action, target = self.edges[seen, : TARGET + 1].T
+        ends = ~np.append(self.visits.any(axis=1), False)[target]
+        visits = self.visits[state, action]
+        return from_transitions(
+            *(
+                state,
+                action,
+                np.where(ends, state, target),
+                self.count[seen] / visits,
+                self.reward[state, action] / visits,
+            ),
+            terminal=ends,
+            states=task.shape[0],
+            actions=task.shape[1],
+        )
+
+
+@kernel
+def _rehash(counts: Counts) -> None:
+    for edge in range(counts.used[0]):
+        row = counts.edges[edge]
+        counts.slots[counts.slot(row[STATE], row[ACTION], row[TARGET])] = edge
+
+
+@kernel
+def _add_edges(counts: Counts, edges: Ints, by: Floats, done: int) -> int:
+    """Continue from `done` while there is room, and return how many are done then."""
+    while done < len(by) and counts.has_room(1):
+        counts.count[counts.edge(edges[done, STATE], edges[done, ACTION], edges[done, TARGET])] += by[done]
+        done += 1
+    return done

@@ -1,0 +1,146 @@
+"""A table of running estimates, and the rule that lets many workers improve one faster than a single worker."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ...core.arrays import Arrays, Floats, Ints, read_only
+from ...core.kernels import kernel
+from ...core.options import in_range
+from ..learner import Task
+from ..state import Derived, part
+
+
+@dataclass(frozen=True)
+class Stepping:
+    """The options that set the step size."""
+
+    step_size: float | None = None
+    """A constant step size. By default it is h / (h + n - 1) at an entry's n-th visit."""
+    step_halving: float | None = None
+    """That h. By default min(100, 1 / (1 - discount))."""
+
+    def schedule(self, task: Task) -> "StepSize":
+        if self.step_size is not None:
+            in_range("step_size", self.step_size, 1e-12, 1)
+            return StepSize(0.0, 1.0, self.step_size)
+        halving = self.step_halving
+        if halving is None:
+            halving = 1 / max(0.01, 1 - task.objective.discount)
+        in_range("step_halving", halving, 1)
+        return StepSize(halving * task.workers, (halving - 1) * task.workers, 0.0)
+
+
+@kernel
+class StepSize(NamedTuple):
+    scale: float
+    offset: float
+    floor: float
+
+    def at(self, visits: float) -> float:
+        return max(self.floor, self.scale / (self.offset + visits))
+
+    def over(self, before: float, visits: float, stride: float) -> tuple[float, float]:
+        """For a run of visits: the sum of their step sizes, and the share of the old value that they replace.
+
+        Neighbouring visits are lumped together while their step sizes differ by under a tenth.
+        """
+        total, remaining, done = 0.0, 1.0, 0.0
+        while done < visits:
+            lump = min(visits - done, max(1.0, np.floor(0.1 * (self.offset + before) / stride + 0.1 * done)))
+            size = self.at(before + stride * (done + (lump + 1) / 2))
+            total += lump * size
+            remaining *= 1 - size if lump == 1 else (1 - size) ** lump
+            done += lump
+        return total, 1 - remaining
+
+
+@part
+class Table(NamedTuple):
+    """Estimates that move toward targets, with a step size that falls as an entry is visited.
+
+    With W workers, a worker counts each of its visits W times during a round, since the others are visiting
+    too. Its n-th visit to an entry with N pooled visits therefore has the step size a(N / W + n).
+    """
+
+    values: Derived
+    visits: Derived
+    step_size: StepSize
+    workers: float
+
+    @classmethod
+    def of(cls, task: Task, stepping: Stepping, shape: tuple[int, int], initial: float = 0.0) -> "Table":
+        return cls(np.full(shape, initial), np.zeros(shape), stepping.schedule(task), float(task.workers))
+
+    def visit(self, row: int, column: int) -> float:
+        """Count a visit and return its step size."""
+        visits = self.visits[row, column] + self.workers
+        self.visits[row, column] = visits
+        return self.step_size.at(visits)
+
+    def update(self, row: int, column: int, target: float) -> None:
+        value = self.values[row, column]
+        self.values[row, column] = value + self.visit(row, column) * (target - value)
+
+    def change(self, base: Arrays) -> Arrays:
+        flat = [array.reshape(-1) for array in (self.values, self.visits, base["values"], base["visits"])]
+        index = np.flatnonzero((flat[0] != flat[2]) | (flat[1] != flat[3])).astype(np.int32)
+        report = np.empty((len(index), 4))
+        _report(self, index, *flat[:2], *map(read_only, flat[2:]), report)
+        return {"index": index, "report": report}
+
+    def merge(self, changes: Sequence[Arrays]) -> "Table":
+        """Add the workers' changes to each entry, scaled to be no more than one learner would have moved it.
+
+        Two limits apply: the step sizes that one learner would have had for all the visits, and a full
+        step to the workers' mean target.
+        """
+        pooled = np.zeros((self.values.size, 4))
+        for one in changes:
+            _pool(read_only(one["index"]), read_only(one["report"]), pooled)
+        for one in changes:
+            _apply(self, read_only(one["index"]), pooled, self.values.reshape(-1), self.visits.reshape(-1))
+        return self
+
+
+_MOVED, _VISITS, _STEP_SIZES, _REPLACED = range(4)
+
+
+@kernel
+def _report(
+    table: Table,
+    index: Ints,
+    values: Floats,
+    visits: Floats,
+    old_values: Floats,
+    old_visits: Floats,
+    report: Floats,
+) -> None:
+    for i, entry in enumerate(index):
+        report[i, _MOVED] = values[entry] - old_values[entry]
+        report[i, _VISITS] = (visits[entry] - old_visits[entry]) / table.workers
+        # A trace can move an entry that was last visited in an earlier round.
+        steps = table.step_size.over(old_visits[entry], max(1.0, report[i, _VISITS]), table.workers)
+        report[i, _STEP_SIZES], report[i, _REPLACED] = steps
+
+
+@kernel
+def _pool(index: Ints, report: Floats, pooled: Floats) -> None:
+    for i, entry in enumerate(index):
+        for column in range(4):
+            pooled[entry, column] += report[i, column]
+
+
+@kernel
+def _apply(table: Table, index: Ints, pooled: Floats, values: Floats, visits: Floats) -> None:
+    for entry in index:
+        if pooled[entry, _STEP_SIZES] > 0:
+            count = max(1.0, pooled[entry, _VISITS])
+            alone = count * table.step_size.at((visits[entry] + (count + 1) / 2) * table.workers)
+            values[entry] += pooled[entry, _MOVED] * min(
+                alone / pooled[entry, _STEP_SIZES], 1 / pooled[entry, _REPLACED]
+            )
+            visits[entry] += pooled[entry, _VISITS]
+            pooled[entry, _STEP_SIZES] = 0

@@ -1,0 +1,1 @@
+"""Planners for known models. Each returns a proven bound on its error."""

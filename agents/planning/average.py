@@ -1,0 +1,57 @@
+"""The long-run average reward, or gain.
+
+For any values, the best gain from every state lies between the least and the greatest change that a backup
+makes, and the greedy policy gains at least the least (Odoni, 1969). The bound is on the gain; the values are
+relative, and meet the optimality equation to within that bound.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ...core.arrays import Floats, Ints
+from ...core.errors import InputError
+from .answer import Answer
+from .graph import Graph
+from .problem import Problem
+from .search import Effort, Search
+
+
+def solve_average(
+    problem: Problem, tolerance: float, effort: Effort, label: Callable[[int], str] = str
+) -> Answer:
+    """Raises `InputError` if the best gain depends on the start."""
+    search = Search(problem, 1.0, effort)
+    for count, residual in enumerate(search.run(wanted=1.8 * tolerance), 1):
+        if residual.high - residual.low <= 2 * tolerance:
+            break
+        if count >= 8 and count.bit_count() == 1:
+            _refuse_several_gains(search, residual.rounding, label)
+    else:
+        _refuse_several_gains(search, residual.rounding, label)
+    gains = np.full(problem.size, (residual.low + residual.high) / 2)
+    return Answer(search.values, search.choice, (residual.high - residual.low) / 2, gains=gains)
+
+
+def _refuse_several_gains(search: Search, rounding: float, label: Callable[[int], str]) -> None:
+    """Look for a class that the greedy policy keeps to, which beats one that no action can leave.
+
+    If the gain varies, its greatest is on a class of the first kind and its least on one of the second.
+    """
+    graph = Graph.of(search.problem)
+    change = search.backed - search.values
+    rich, at_least = _best_class(graph.closed_classes(graph.chosen(search.choice)), change)
+    poor, at_most = _best_class(graph.closed_classes(np.ones(len(graph.owner), bool)), -change)
+    if at_least + at_most > 2 * rounding:
+        raise InputError(
+            f"The best long-run average depends on the start: from state {label(rich)!r} it is better than from "
+            f"{label(poor)!r}, which cannot get there. Solve the parts separately, or use a discount."
+        )
+
+
+def _best_class(label: Ints, score: Floats) -> tuple[int, float]:
+    """A state of the class whose lowest score is highest, and that score."""
+    lowest = np.full(len(label), np.inf)
+    np.minimum.at(lowest, label[label >= 0], score[label >= 0])
+    of_state = np.where(label >= 0, lowest[label], -np.inf)
+    return int(of_state.argmax()), float(of_state.max())

@@ -1,0 +1,147 @@
+"""A model in the form that the planners work on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...core.arrays import Floats, Ints, read_only
+from ...core.kernels import kernel
+from ...core.threads import spread
+from ...envs.model import MDP
+
+EPSILON = float(np.finfo(float).eps)
+
+
+@kernel
+class Problem(NamedTuple):
+    """The arrays of an `MDP`, with each terminal outcome leading to an extra last state.
+
+    A state with no pairs, such as that one, is an *end* and is worth 0.
+    """
+
+    first_pair: Ints
+    reward: Floats
+    first_outcome: Ints
+    next_state: Ints
+    probability: Floats
+
+    def expected(self, pair: int, values: Floats) -> float:
+        total = 0.0
+        for outcome in range(self.first_outcome[pair], self.first_outcome[pair + np.uint32(1)]):
+            total += self.probability[outcome] * values[self.next_state[outcome]]
+        return total
+
+    def pairs(self, state: int) -> range:
+        return range(self.first_pair[state], self.first_pair[state + 1])
+
+    def outcomes(self, pair: int) -> range:
+        return range(self.first_outcome[pair], self.first_outcome[pair + np.uint32(1)])
+
+    @classmethod
+    def new(
+        cls, first_pair: Ints, reward: Floats, first_outcome: Ints, next_state: Ints, probability: Floats
+    ) -> "Problem":
+        indices = [
+            read_only(a.astype(np.int32, copy=False).view(np.uint32))
+            for a in (first_pair, first_outcome, next_state)
+        ]
+        return cls(indices[0], read_only(reward), indices[1], indices[2], read_only(probability))
+
+    @classmethod
+    def of(cls, model: MDP) -> "Problem":
+        first_pair, next_state = model.first_pair, model.next_state
+        if model.terminal is not None:
+            first_pair = np.append(first_pair, first_pair[-1])
+            next_state = np.where(model.terminal, np.int32(model.states.size), next_state)
+        return cls.new(first_pair, model.reward, model.first_outcome, next_state, model.probability)
+
+    @property
+    def size(self) -> int:
+        return len(self.first_pair) - 1
+
+    @property
+    def ends(self) -> Ints:
+        return np.flatnonzero(self.first_pair[1:] == self.first_pair[:-1])
+
+    @property
+    def owner(self) -> Ints:
+        """The state of each pair."""
+        return np.repeat(np.arange(self.size, dtype=np.int32), np.diff(self.first_pair))
+
+    def paying(self, reward: Floats) -> "Problem":
+        return self._replace(reward=read_only(reward))
+
+    def subset(
+        self, pairs: Ints, owner: Ints, size: int | None = None, rename: Ints | None = None
+    ) -> "Problem":
+        """Only `pairs`, given to the states `owner`, which must be in order. Successors pass through `rename`."""
+        begin = self.first_outcome[pairs].astype(np.int64)
+        counts = self.first_outcome[pairs + 1] - begin
+        first_outcome = np.concatenate([[0], np.cumsum(counts)])
+        outcomes = np.repeat(begin - first_outcome[:-1], counts) + np.arange(first_outcome[-1])
+        next_state = self.next_state[outcomes] if rename is None else rename[self.next_state[outcomes]]
+        first_pair = np.concatenate([[0], np.cumsum(np.bincount(owner, minlength=size or self.size))])
+        return Problem.new(
+            first_pair, self.reward[pairs], first_outcome, next_state, self.probability[outcomes]
+        )
+
+    def following(self, weights: Floats) -> "Problem":
+        """The chain of the policy that takes each pair with the probability in `weights`."""
+        pairs = np.flatnonzero(weights)
+        taken = self.subset(pairs, self.owner[pairs])
+        acts = np.diff(taken.first_pair) > 0
+        leading = taken.first_pair[:-1][acts]
+        return Problem.new(
+            np.concatenate([[0], np.cumsum(acts)]),
+            np.add.reduceat(weights[pairs] * taken.reward, leading) if len(pairs) else np.zeros(0),
+            np.append(taken.first_outcome[leading], taken.first_outcome[-1]),
+            taken.next_state,
+            taken.probability * np.repeat(weights[pairs], np.diff(taken.first_outcome)),
+        )
+
+    def q_values(self, values: Floats, discount: float) -> Floats:
+        """The value of each pair."""
+        q = np.empty(len(self.reward))
+        spread(_q_values, len(q), len(self.next_state), self, values, discount, q)
+        return q
+
+    def shaped(self, values: Floats, discount: float) -> tuple["Problem", "Problem"]:
+        """Two problems whose optimal values enclose this one's minus `values`.
+
+        When `values` is nearly right the new rewards are tiny, and so are the rounding errors in solving for
+        them. Each reward is moved down, and up, by the most that rounding can have changed it.
+        """
+        advantage, error = np.empty((2, len(self.reward)))
+        spread(_shape, self.size, len(self.next_state), self, values, discount, advantage, error)
+        return self.paying(advantage - error), self.paying(advantage + error)
+
+
+def rounding(widest: int) -> float:
+    """Bounds the relative error of a backup over `widest` outcomes, whose sum may itself miss 1 by rounding."""
+    return (1.5 * widest + 4) * EPSILON
+
+
+@kernel
+def _q_values(begin: int, end: int, problem: Problem, values: Floats, discount: float, q: Floats) -> None:
+    for pair in range(begin, end):
+        q[pair] = problem.reward[pair] + discount * problem.expected(pair, values)
+
+
+@kernel
+def _shape(
+    begin: int, end: int, problem: Problem, values: Floats, discount: float, advantage: Floats, error: Floats
+) -> None:
+    for state in range(begin, end):
+        rent = (1 - discount) * values[state]
+        for pair in problem.pairs(state):
+            rise = size = 0.0
+            for outcome in problem.outcomes(pair):
+                term = problem.probability[outcome] * (values[problem.next_state[outcome]] - values[state])
+                rise += term
+                size += abs(term)
+            advantage[pair] = problem.reward[pair] + discount * rise - rent
+            own = 2 * EPSILON * (abs(problem.reward[pair]) + abs(rent))
+            error[pair] = own + _rounding(len(problem.outcomes(pair))) * size
+
+
+_rounding = kernel(rounding)

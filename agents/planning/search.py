@@ -1,0 +1,273 @@
+"""The iteration behind every infinite-horizon planner: back up all states, then evaluate the greedy policy.
+
+Value iteration, modified policy iteration and policy iteration differ only in how far they evaluate.
+"""
+
+import functools
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ...core.arrays import Array, Floats, Ints
+from ...core.errors import InputError
+from ...core.kernels import kernel
+from ...core.threads import spread
+from .chain import Chain, Solver, sweep
+from .problem import EPSILON, Problem, rounding
+
+Evaluation: TypeAlias = Literal["none", "sweeps", "exact", "auto"]
+
+MAX_ITERATIONS = 1_000_000
+_PATIENCE = 20
+# The average is evaluated at this discount, which keeps the equations solvable when a policy has several classes.
+_NEARLY_ONE = 1 - 1e-11
+
+
+@dataclass
+class Effort:
+    """How to iterate and for how long. It counts the iterations of all the searches that share it."""
+
+    evaluation: Evaluation = "auto"
+    deadline: float = math.inf
+    iterations: int = 0
+
+    @property
+    def late(self) -> bool:
+        return time.perf_counter() >= self.deadline
+
+    @property
+    def spent(self) -> bool:
+        return self.iterations >= MAX_ITERATIONS or self.late
+
+
+class Residual(NamedTuple):
+    """Bounds on the change that an exact backup makes to any state's value."""
+
+    low: float
+    high: float
+    rounding: float
+    """How much of that width, on each side, allows for rounding."""
+
+    @property
+    def at_floor(self) -> bool:
+        return self.high - self.low <= 4 * self.rounding
+
+
+class Search:
+    """Holds `values` and, after each backup, their `backed` up values and the greedy `choice` of pair."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        discount: float,
+        effort: Effort,
+        values: Floats | None = None,
+        choice: Ints | None = None,
+        solvable: Callable[[Ints], bool] = lambda choice: True,
+    ) -> None:
+        self.problem, self.discount, self._effort, self._solvable = problem, discount, effort, solvable
+        self.ends = problem.ends
+        self.values = np.zeros(problem.size) if values is None else values.copy()
+        self.backed = np.empty(problem.size)
+        self.choice = problem.first_pair[:-1].astype(np.int32) if choice is None else choice.copy()
+        self.choice[self.ends] = -1
+        self._averaging = discount == 1 and not len(self.ends)
+        self._slow = effort.evaluation == "exact"
+        self._wake = np.zeros(len(problem.reward), np.float32)
+        self._drift = 0.0
+        self._seen = self.values.copy()
+        self._rounding = rounding(_widest(problem))
+
+    @functools.cached_property
+    def _chain(self) -> Chain:
+        return Chain.room_for(self.problem)
+
+    @functools.cached_property
+    def _solver(self) -> Solver:
+        return Solver(self._chain, _NEARLY_ONE if self._averaging else self.discount, not len(self.ends))
+
+    def run(self, wanted: float) -> Iterator[Residual]:
+        """Yield after each backup, until the effort is spent or rounding prevents progress.
+
+        `wanted` is the width of residual that the caller hopes for, so that evaluation does not overshoot.
+        """
+        best, stalled = math.inf, 0
+        while True:
+            residual, changed = self.backup()
+            yield residual
+            width = residual.high - residual.low
+            stalled = stalled + 1 if self._slow and not changed and width > 0.9 * best else 0
+            best = min(best, width)
+            if residual.at_floor or stalled > _PATIENCE or self._effort.spent:
+                return
+            # Accuracy is wasted on a policy that is about to change.
+            share = changed / self.problem.size
+            goal = max(0.5 * wanted, residual.rounding, width * min(0.1, 0.1 * share))
+            self._advance(residual, goal, settled=share < 0.001 or self._effort.iterations % 16 == 0)
+
+    def backup(self) -> tuple[Residual, int]:
+        """Returns the residual and the number of states whose choice changed."""
+        self._effort.iterations += 1
+        moved, largest = _note_move(self.values, self._seen)
+        if not largest < 1e300:
+            raise InputError("The values are too large for floating point. Scale the rewards down.")
+        error = self._rounding * largest
+        self._drift += self.discount * moved + 8 * error
+        arguments = (
+            self.discount if largest else 0.0,
+            self.values,
+            self.backed,
+            self.choice,
+            self._wake,
+            self._drift,
+        )
+        parts = spread(
+            _backup, self.problem.size, len(self.problem.next_state), self.problem, *arguments, error
+        )
+        lows, highs, changes = zip(*parts, strict=True)
+        low, high = min(lows), max(highs)
+        error += 2 * EPSILON * (largest + max(-low, high))
+        return Residual(low - error, high + error, error), sum(changes)
+
+    def evaluate_exactly(self) -> None:
+        """Set the values to those of the policy in `choice`."""
+        self._chain.follow(self.problem, self.choice)
+        self._correct(1e-12, patient=True)
+
+    def _advance(self, residual: Residual, goal: float, settled: bool) -> None:
+        evaluation = self._effort.evaluation
+        if self._averaging:  # Half steps make a periodic chain converge too.
+            self.backed = (self.values + self.backed) / 2
+        self.values, self.backed = self.backed, self.values
+        width = residual.high - residual.low
+        if evaluation == "exact":
+            if self._solvable(self.choice):
+                self.evaluate_exactly()
+        elif self._slow:
+            if not self._averaging:
+                _improve_in_place(self.problem, self.discount, self.values, self.choice)
+            if self._solvable(self.choice):
+                self._chain.follow(self.problem, self.choice)
+                self._correct(goal / width, patient=settled or self._averaging)
+        elif evaluation != "none":
+            self._sweep(width, goal)
+        if self._averaging:
+            self.values -= self.values[0]
+
+    def _sweep(self, width: float, goal: float) -> None:
+        """Apply the policy's operator while the residual shrinks fast enough."""
+        chain, damping = self._chain, 0.75 if self._averaging else 1.0
+        chain.follow(self.problem, self.choice)
+        allowed = 3 * width
+        for _ in range(200):
+            arguments = chain, self.discount, damping, self.values, self.backed
+            lows, highs = zip(
+                *spread(sweep, self.problem.size, len(chain.probability), *arguments), strict=True
+            )
+            self.values, self.backed = self.backed, self.values
+            if (width := max(highs) - min(lows)) <= goal:
+                return
+            allowed *= 0.9
+            if width > allowed and self._effort.evaluation == "auto":
+                self._slow = True
+                if self.discount < 1:
+                    # From below, good news wins every maximum and so crosses the model in one ordered sweep.
+                    self.values += min(lows) * self.discount / (1 - self.discount)
+                    self.values[self.ends] = 0
+                return
+
+    def _correct(self, reduction: float, patient: bool) -> None:
+        right = self.backed
+        sweep(0, len(right), self._chain, self.discount, 1.0, self.values, right)
+        right -= self.values
+        if self._averaging:
+            right -= right.mean()
+        correction = self._solver.solve(right, reduction, patient)
+        if np.isfinite(correction).all():
+            self.values += correction - correction[0] if self._averaging else correction
+
+
+@kernel
+def _widest(problem: Problem) -> int:
+    widest = np.uint32(0)
+    for pair in range(len(problem.reward)):
+        widest = max(widest, np.uint32(problem.first_outcome[pair + 1] - problem.first_outcome[pair]))
+    return int(widest)
+
+
+@kernel
+def _note_move(values: Floats, seen: Floats) -> tuple[float, float]:
+    """The span of the change since `seen`, which is then updated, and the largest magnitude."""
+    low, high, largest = np.inf, -np.inf, 0.0
+    for state in range(len(values)):
+        change, size = values[state] - seen[state], abs(values[state])
+        low = change if change < low else low
+        high = change if change > high else high
+        largest = size if size > largest else largest
+        seen[state] = values[state]
+    return high - low, largest
+
+
+@kernel
+def _backup(
+    begin: int,
+    end: int,
+    problem: Problem,
+    discount: float,
+    values: Floats,
+    backed: Floats,
+    choice: Ints,
+    wake: Array,
+    drift: float,
+    error: float,
+) -> tuple[float, float, int]:
+    """A Bellman backup that skips pairs which cannot be best (Hastings, 1976).
+
+    `drift` adds up how far any pair's value can have gained on another's. A pair found to trail by some
+    gap sleeps until the drift has grown by that much.
+    """
+    low, high, changed = np.inf, -np.inf, 0
+    for state in range(begin, end):
+        best = 0.0
+        if choice[state] >= 0:
+            chosen = incumbent = np.uint64(choice[state])
+            best = held = problem.reward[chosen] + (discount and discount * problem.expected(chosen, values))
+            for pair in problem.pairs(state):
+                if wake[pair] <= drift and pair != incumbent:
+                    q = problem.reward[pair] + (discount and discount * problem.expected(pair, values))
+                    wake[pair] = min((drift + best - q) * (1 - 2e-7), 1e38) if q < best else 0.0
+                    chosen = pair if q > best else chosen
+                    best = q if q > best else best
+            changed += best - held > 2 * error
+            choice[state] = chosen
+        backed[state] = best
+        change = best - values[state]
+        low = change if change < low else low
+        high = change if change > high else high
+    return low, high, changed
+
+
+@kernel
+def _improve_in_place(problem: Problem, discount: float, values: Floats, choice: Ints) -> None:
+    """A Gauss-Seidel backup in each direction. Each pair is valued as if repeated until it leaves its state."""
+    size = len(values)
+    for backward in range(2):
+        for i in range(size):
+            state = size - 1 - i if backward else i
+            best, chosen = -np.inf, np.uint64(0)
+            for pair in problem.pairs(state):
+                total = leaving = 0.0
+                for outcome in problem.outcomes(pair):
+                    target = problem.next_state[outcome]
+                    weight = problem.probability[outcome] if target != state else 0.0
+                    total += weight * values[target]
+                    leaving += weight
+                q = (problem.reward[pair] + discount * total) * (1 / ((1 - discount) + discount * leaving))
+                chosen = pair if q > best else chosen
+                best = q if q > best else best
+            if abs(best) < np.inf:
+                values[state], choice[state] = best, chosen

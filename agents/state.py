@@ -1,0 +1,132 @@
+"""A learner's state is its arrays. Each declares a role, so saving, shipping and merging are written once."""
+
+import enum
+import typing
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from ..core.arrays import Array, Arrays, Ints, prefixed, under
+from ..core.errors import InputError
+from ..core.kernels import kernel
+
+T = TypeVar("T")
+
+
+class Role(enum.Enum):
+    SUMMED = "The workers' changes are added up: counts and sufficient statistics."
+    AVERAGED = "Each entry takes the mean over the workers that changed it: values and weights."
+    DERIVED = "Sent to the workers, and rebuilt after a merge by `settle` or by its part's own `merge`."
+    KEPT = "Stays with its worker and is saved: whatever belongs to a lane's episode."
+    SCRATCH = "Neither sent nor saved: constants and working space."
+
+
+Summed: TypeAlias = Annotated[Array, Role.SUMMED]
+Averaged: TypeAlias = Annotated[Array, Role.AVERAGED]
+Derived: TypeAlias = Annotated[Array, Role.DERIVED]
+Kept: TypeAlias = Annotated[Array, Role.KEPT]
+Scratch: TypeAlias = Annotated[Array, Role.SCRATCH]
+
+_SHARED = Role.SUMMED, Role.AVERAGED, Role.DERIVED
+
+
+def declare_roles(cls: Any) -> Any:
+    hints = typing.get_type_hints(cls, include_extras=True)
+    marks = {name: getattr(hint, "__metadata__", ()) for name, hint in hints.items()}
+    cls.__roles__ = {name: mark for name in marks for mark in marks[name] if isinstance(mark, Role)}
+    return cls
+
+
+def part(cls: T) -> T:
+    """Make a NamedTuple a part of learners.
+
+    A part that merges in its own way marks its arrays `Derived` and defines, in plain Python,
+    `change(base) -> arrays` and `merge(changes) -> part`, where `base` holds its arrays as the round began.
+    """
+    return typing.cast(T, declare_roles(kernel(typing.cast(Any, cls))))
+
+
+def shared(learner: Any) -> Arrays:
+    """The arrays that all workers start a round from."""
+    return {path: array for path, array, role in _arrays(learner) if role in _SHARED}
+
+
+def kept(learner: Any) -> Arrays:
+    return {path: array for path, array, role in _arrays(learner) if role is Role.KEPT}
+
+
+def load(node: T, arrays: Arrays) -> T:
+    """Copy `arrays` into a learner. An array of another length, which has grown, replaces its namesake."""
+    replaced = {}
+    for name, value in _fields(node):
+        if isinstance(value, np.ndarray) and name in arrays:
+            new = arrays[name]
+            if new.dtype != value.dtype or new.shape[1:] != value.shape[1:]:
+                raise InputError(f"The saved array {name!r} does not fit this learner.")
+            if len(new) == len(value):
+                np.copyto(value, new)
+            else:
+                replaced[name] = new.copy()
+        elif _is_part(value):
+            replaced[name] = load(value, under(f"{name}.", arrays))
+    return node._replace(**replaced)  # type: ignore[attr-defined,no-any-return]
+
+
+def change(node: Any, base: Arrays) -> Arrays:
+    """What a worker has learned since its learner held the `shared` arrays `base`."""
+    found = node.change(base) if hasattr(node, "change") else {}
+    for name, value in _fields(node):
+        if _is_part(value):
+            found |= prefixed(f"{name}.", change(value, under(f"{name}.", base)))
+        elif node.__roles__.get(name) in (Role.SUMMED, Role.AVERAGED):
+            index = differing(value, base[name])
+            found |= {f"{name}.index": index, f"{name}.by": value.ravel()[index] - base[name].ravel()[index]}
+    return found
+
+
+def merge(node: T, changes: Sequence[Arrays]) -> T:
+    """Apply the workers' changes, in their order, to the learner that they all started from."""
+    replaced = {}
+    for name, value in _fields(node):
+        own = [under(f"{name}.", one) for one in changes]
+        role = node.__roles__.get(name)  # type: ignore[attr-defined]
+        if _is_part(value):
+            replaced[name] = merge(value, own)
+        elif role in (Role.SUMMED, Role.AVERAGED):
+            flat = value.reshape(-1)
+            if role is Role.AVERAGED:
+                sharers = np.bincount(np.concatenate([one["index"] for one in own]), minlength=flat.size)
+            for one in own:
+                flat[one["index"]] += (
+                    one["by"] / sharers[one["index"]] if role is Role.AVERAGED else one["by"]
+                )
+    merged = node._replace(**replaced)  # type: ignore[attr-defined]
+    return merged.merge(changes) if hasattr(merged, "merge") else merged  # type: ignore[no-any-return]
+
+
+def differing(new: Array, old: Array) -> Ints:
+    return np.flatnonzero(new != old).astype(np.int32)
+
+
+def _fields(node: Any) -> Iterator[tuple[str, Any]]:
+    return zip(node._fields, node, strict=True)
+
+
+def _is_part(value: Any) -> bool:
+    return hasattr(value, "__roles__")
+
+
+def _arrays(node: Any, prefix: str = "") -> Iterator[tuple[str, Array, Role]]:
+    for name, value in _fields(node):
+        if _is_part(value):
+            yield from _arrays(value, f"{prefix}{name}.")
+        elif isinstance(value, np.ndarray):
+            owner = type(node).__qualname__
+            if name not in node.__roles__:
+                raise InputError(
+                    f"{owner}.{name} must be annotated Summed, Averaged, Derived, Kept or Scratch."
+                )
+            if not value.flags.c_contiguous or not value.ndim:
+                raise InputError(f"{owner}.{name} must be a C-contiguous array with at least one dimension.")
+            yield prefix + name, value, node.__roles__[name]

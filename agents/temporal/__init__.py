@@ -1,0 +1,1 @@
+"""Learners that update a table from temporal differences."""

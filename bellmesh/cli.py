@@ -1,0 +1,173 @@
+"""The command line. Each command hands its options to the Python function of the same name."""
+
+import contextlib
+import json as json_text
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from typing import Annotated, Any, NoReturn
+
+import typer
+from typer import Context, Option
+
+import bellmesh
+
+from . import cli_options as o
+from . import display
+from .core.errors import BellmeshError
+from .server.interrupts import Terminated
+
+_DRAIN_SECONDS = 10.0
+
+app = typer.Typer(
+    help="Solve and learn Markov decision processes, in one process or across a cluster.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(bellmesh.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, Option("--version", callback=_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+@app.command("list")
+def list_(json: o.Json = False) -> None:
+    """List the built-in environments and agents, with their options."""
+    found = bellmesh.catalogue()
+    print(json_text.dumps(found) if json else display.catalogue_text(found))
+
+
+@app.command()
+def solve(
+    context: Context,
+    env: o.Env,
+    env_options: o.EnvOptions = None,
+    method: Annotated[str, Option(help="A planner, such as value-iteration or policy-iteration.")] = "auto",
+    tolerance: Annotated[float | None, Option(help="The largest error to accept. [default: 1e-6]")] = None,
+    time_limit: Annotated[
+        float | None, Option(metavar="SECONDS", help="Stop then, with a true bound.")
+    ] = None,
+    discount: o.Discount = None,
+    horizon: o.Horizon = None,
+    average: o.Average = False,
+    out: o.Out = None,
+    config: o.Config = None,
+    json: o.Json = False,
+) -> None:
+    """Find the optimal policy of a known model, with a proven error bound."""
+    solution = _show(context, lambda: bellmesh.solve(**o.keywords(context)), display.solution_text)
+    if not solution.converged:
+        raise BellmeshError(
+            f"The tolerance was missed: the error is at most {display.rounded_up(solution.error_bound)}."
+        )
+
+
+@app.command()
+def train(
+    context: Context,
+    env: o.Env,
+    agent: Annotated[str, Option(metavar="NAME", help="A built-in learner or FILE.py:Name.")],
+    env_options: o.EnvOptions = None,
+    agent_options: o.AgentOptions = None,
+    steps: Annotated[
+        int, Option(parser=o.count, metavar="N", help="In all, over workers and lanes.")
+    ] = 1_000_000,
+    mode: o.Mode = None,
+    discount: o.Discount = None,
+    horizon: o.Horizon = None,
+    average: o.Average = False,
+    seed: o.Seed = 0,
+    workers: o.Workers = 1,
+    lanes: Annotated[
+        int | None, Option(help="Open episodes for each worker. The default suits the environment.")
+    ] = None,
+    round_steps: Annotated[
+        int | None, Option(help="Each worker's steps between merges. By default they grow.")
+    ] = None,
+    backend: o.Backend = None,
+    address: o.Address = None,
+    env_servers: Annotated[int, Option(help="Start this many environment services and learn over gRPC.")] = 0,
+    timeout: o.Timeout = None,
+    out: o.Out = None,
+    config: o.Config = None,
+    json: o.Json = False,
+) -> None:
+    """Learn a policy from experience."""
+
+    def work() -> Any:
+        with display.progress_bar(steps) as advance:
+            return bellmesh.train(**o.keywords(context), on_progress=advance)
+
+    _show(context, work, display.run_text)
+
+
+@app.command()
+def serve_env(
+    context: Context,
+    env: o.Env,
+    env_options: o.EnvOptions = None,
+    listen: o.Listen = "127.0.0.1:0",
+    mode: o.Mode = None,
+    tls_cert: o.TlsCert = None,
+    tls_key: o.TlsKey = None,
+    token_file: o.TokenFile = None,
+    insecure: o.Insecure = False,
+    config: o.Config = None,
+) -> None:
+    """Serve an environment over gRPC."""
+    _serve(lambda: bellmesh.serve_env(**o.keywords(context)))
+
+
+def _show(context: Context, work: Callable[[], Any], text: Callable[[Any], str]) -> Any:
+    with contextlib.redirect_stdout(sys.stderr):  # What a user's code prints is not part of the result.
+        result = work()
+    print(json_text.dumps(result.to_json(), allow_nan=False) if context.params["json"] else text(result))
+    return result
+
+
+def _serve(start: Callable[[], Any]) -> None:
+    """Serve until Ctrl-C or SIGTERM, then let open calls finish."""
+    results = sys.stdout
+    with contextlib.redirect_stdout(sys.stderr):
+        server = start()
+        with contextlib.suppress(KeyboardInterrupt):
+            print(f"listening on {server.address}", file=results, flush=True)
+            threading.Event().wait()
+        server.stop(_DRAIN_SECONDS)
+
+
+def _terminate(number: int, frame: Any) -> NoReturn:
+    raise Terminated
+
+
+def main() -> None:
+    handler = logging.StreamHandler()
+    logging.getLogger("bellmesh").addHandler(handler)
+    logging.getLogger("bellmesh").setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, _terminate)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="bellmesh")
+    except (BellmeshError, MemoryError) as error:
+        if os.environ.get("BELLMESH_TRACEBACK"):
+            raise
+        print(
+            f"Error: {error if isinstance(error, BellmeshError) else f'Out of memory. {error}'}",
+            file=sys.stderr,
+        )
+        sys.exit(getattr(error, "exit_status", 1))

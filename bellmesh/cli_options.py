@@ -1,0 +1,118 @@
+"""The options that several commands share, and job files, which hold the same options."""
+
+import decimal
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from .core.errors import InputError, unknown
+from .core.options import parse_pairs
+
+_TABLES = ("env_options", "agent_options")
+
+
+def count(text: str) -> int:
+    """A whole number, which may be written 2e7, 20_000_000 or 20,000,000."""
+    try:
+        groups = str(text).split(",")
+        value = decimal.Decimal("".join(groups) if all(len(group) == 3 for group in groups[1:]) else "?")
+        if value.adjusted() < 30 and value == int(value):
+            return int(value)
+    except (ArithmeticError, ValueError):
+        pass
+    raise typer.BadParameter(f"{text!r} is not a whole number.")
+
+
+def read_job(path: Path) -> dict[str, Any]:
+    try:
+        job = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from None
+    return {key.replace("-", "_"): value for key, value in job.items()}
+
+
+def _load_job(context: typer.Context, path: Path | None) -> None:
+    """Make a job file's entries the defaults, so that the command line overrides them."""
+    if path is None:
+        return
+    job = read_job(path)
+    known = {parameter.name: parameter for parameter in context.command.params if parameter.name != "config"}
+    for key, value in job.items():
+        if key not in known:
+            raise unknown(f"key in {path.name}:", key, map(str, known))
+        many = getattr(known[key], "multiple", False)
+        if (key in _TABLES) != isinstance(value, dict) or (isinstance(value, list) and not many):
+            raise InputError(
+                f"In {path.name}, {key} must be {'a table' if key in _TABLES else 'a single value'}."
+            )
+        if key not in _TABLES:  # As text, a value is checked just as it is on the command line.
+            job[key] = (
+                [str(item) for item in (value if isinstance(value, list) else [value])]
+                if many
+                else str(value)
+            )
+    context.meta["tables"] = {key: job.pop(key) for key in _TABLES if key in job}
+    context.default_map = job
+
+
+def keywords(context: typer.Context) -> dict[str, Any]:
+    """The command's arguments, as its Python function takes them."""
+    given = {key: value for key, value in context.params.items() if key not in ("config", "json")}
+    for key in given.keys() & _TABLES:
+        given[key] = _flat(context.meta.get("tables", {}).get(key, {})) | parse_pairs(given[key])
+    return given
+
+
+def _flat(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """TOML reads the key `a.b` as a table within a table."""
+    flat = {}
+    for key, value in table.items():
+        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
+Env = Annotated[
+    str,
+    Argument(metavar="ENV", help="A built-in name, gym:ID, a model file, FILE.py:Name or grpc://HOST:PORT."),
+]
+EnvOptions = Annotated[
+    list[str] | None, Option("-e", "--env-option", metavar="KEY=VALUE", help="An option of the environment.")
+]
+AgentOptions = Annotated[
+    list[str] | None, Option("-a", "--agent-option", metavar="KEY=VALUE", help="An option of the agent.")
+]
+Discount = Annotated[
+    float | None, Option(help="By default the environment's own, else 0.99. 1 is the total until the end.")
+]
+Horizon = Annotated[int | None, Option(help="Count only this many steps.")]
+Average = Annotated[bool, Option("--average", help="Aim for the long-run average per step.")]
+Seed = Annotated[int, Option(help="The same seed gives the same result.")]
+Out = Annotated[
+    Path | None, Option(metavar="DIR", help="A folder for results. The same command continues a run in it.")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Config = Annotated[
+    Path | None,
+    Option(metavar="JOB.toml", help="A file of these options.", callback=_load_job, is_eager=True),
+]
+Mode = Annotated[str | None, Option(metavar="offline|online", help="By default offline for a simulator.")]
+Timeout = Annotated[
+    float | None, Option(metavar="SECONDS", help="The longest wait for a server's reply. [default: 60]")
+]
+Workers = Annotated[int, Option(help="How many work in parallel.")]
+Backend = Annotated[str | None, Option(metavar="local|ray", help="Threads or Ray actors. [default: local]")]
+Address = Annotated[
+    str | None, Option(metavar="RAY", help="A Ray cluster to join. Without it Bellmesh starts its own.")
+]
+Listen = Annotated[str, Option(metavar="HOST:PORT", help="Port 0 takes any free one.")]
+TlsCert = Annotated[Path | None, Option(metavar="FILE", help="The server's certificate, in PEM form.")]
+TlsKey = Annotated[Path | None, Option(metavar="FILE", help="Its private key.")]
+TokenFile = Annotated[
+    Path | None, Option(metavar="FILE", help="The token that callers must send; or set BELLMESH_TOKEN.")
+]
+Insecure = Annotated[bool, Option("--insecure", help="Listen beyond loopback without TLS and a token.")]

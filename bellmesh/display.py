@@ -1,0 +1,160 @@
+"""Results as text for a terminal."""
+
+import contextlib
+import math
+import sys
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .results import Result, Tables
+    from .solving import Solution
+    from .training import Run
+
+_ARROWS = {"up": "↑", "right": "→", "down": "↓", "left": "←"}
+_MOST_ROWS = 25
+_LARGEST_GRID = 14
+
+
+def solution_text(solution: "Solution") -> str:
+    what = "Average per step" if solution.gain is not None else f"Optimal {worth(solution)} from the start"
+    verdict = "" if solution.converged else " Not converged: the tolerance was missed."
+    return paragraphs(
+        solution,
+        f"{what}: {number(solution.start_value)}, with an error of at most {rounded_up(solution.error_bound)}.{verdict}\n"
+        f"{solution.iterations:,} iterations in {solution.seconds:.3g} s.",
+        tables_text(solution),
+    )
+
+
+def run_text(run: "Run") -> str:
+    lines = [
+        f"{run.agent}, {run.mode}: {run.steps:,} steps in {run.seconds:.3g} s ({run.steps / run.seconds:,.0f} a second), "
+        f"{plural(run.workers, 'worker')} x {plural(run.lanes, 'lane')}.",
+        f"Total {'cost' if run.costs else 'reward'} while learning: {number(run.total_reward)}.",
+    ]
+    if run.policy_value is not None and run.optimal_value is not None:
+        share = run.policy_value / run.optimal_value if run.optimal_value > 0 and not run.costs else math.nan
+        percent = f" ({math.floor(share * 1000 + 1e-3) / 10:.1f}%)" if share >= 0 else ""
+        lines.append(
+            f"Exact {worth(run)} of the policy from the start: {number(run.policy_value)}; "
+            f"the optimum is {number(run.optimal_value)}{percent}."
+        )
+    else:
+        lines.append(f"The {worth(run)}s below are the learner's own estimates.")
+    if run.unvisited:
+        lines.append(f"Never reached, and so left blank: {plural(run.unvisited, 'state')}.")
+    return paragraphs(run, "\n".join(lines), tables_text(run))
+
+
+def catalogue_text(catalogue: dict[str, dict[str, Any]]) -> str:
+    lines = []
+    for heading, entries in catalogue.items():
+        lines.append(f"{heading.capitalize()} (set options with -{heading[0]} KEY=VALUE)")
+        for name, entry in entries.items():
+            options = " ".join(
+                f"{key}={'' if value is None else value}" for key, value in entry["options"].items()
+            )
+            lines += [
+                f"  {name}",
+                *(line for text in (entry["summary"], options) for line in _indented(text)),
+            ]
+        lines.append("")
+    return "\n".join(
+        [*lines, "An environment can also be gym:ID, a model file, FILE.py:Name or grpc://HOST:PORT."]
+    )
+
+
+def tables_text(result: "Tables") -> str:
+    states, actions = result.spaces
+    first = result.actions if result.actions is None or result.actions.ndim == 1 else result.actions[0]
+
+    def action(state: int) -> str:
+        return "" if first is None or first[state] < 0 else actions.label(int(first[state]))
+
+    model = result.env.model
+    if model is not None and model.grid is not None and max(model.grid.shape) <= _LARGEST_GRID:
+        ending = set() if model.terminal is None else _exits(model)
+
+        def cell(state: int) -> str:
+            return f"{number(result.values[state], '.3f')} {' ' if state in ending else _ARROWS.get(action(state), ' ')}"
+
+        return aligned(
+            [[cell(state) if state >= 0 else "#   " for state in row] for row in model.grid.tolist()]
+        )
+    rows = [
+        [states.label(s), number(result.values[s]), action(s)] for s in range(min(states.size, _MOST_ROWS))
+    ]
+    more = f"\n... and {states.size - _MOST_ROWS:,} more states: use --out or --json." * (
+        states.size > _MOST_ROWS
+    )
+    return aligned([["state", worth(result), "" if first is None else "action"], *rows], left=(0, 2)) + more
+
+
+def paragraphs(result: "Result", *parts: str) -> str:
+    return "\n\n".join([f"{result.environment}: {result.objective}", *parts, *result.notes])
+
+
+def aligned(rows: Sequence[Sequence[str]], left: tuple[int, ...] = ()) -> str:
+    rows = [["".join(c if c.isprintable() else repr(c)[1:-1] for c in cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    padded = (
+        [(cell.ljust if i in left else cell.rjust)(widths[i]) for i, cell in enumerate(row)] for row in rows
+    )
+    return "\n".join("  ".join(row).rstrip() for row in padded)
+
+
+def number(value: float, form: str = ".6g") -> str:
+    if not math.isfinite(value):
+        return "-"
+    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else format(value, form)
+
+
+def rounded_up(bound: float) -> str:
+    """Two figures, never below the bound."""
+    if not 0 < bound < math.inf:
+        return f"{bound:g}"
+    unit = 10.0 ** (math.floor(math.log10(bound)) - 1)
+    return f"{math.ceil(bound / unit) * unit:.2g}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def worth(result: "Result") -> str:
+    return "cost" if result.costs else "value"
+
+
+@contextlib.contextmanager
+def progress_bar(total: int, unit: str = "steps") -> Iterator[Callable[[int], None] | None]:
+    """Yields a function that takes the amount done, or None if standard error is not a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.BarColumn(),
+        progress.TextColumn(f"{{task.completed:,}} {unit}"),
+        progress.TimeRemainingColumn(),
+    )
+    with progress.Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task("", total=total)
+        yield lambda done: bar.update(task, completed=done)
+
+
+def _indented(text: str) -> list[str]:
+    return textwrap.wrap(text, 110, initial_indent=" " * 6, subsequent_indent=" " * 6)
+
+
+def _exits(model: Any) -> set[int]:
+    """The states in which every action ends the episode."""
+    first = model.first_outcome[model.first_pair]
+    return {
+        state for state in range(model.states.size) if model.terminal[first[state] : first[state + 1]].all()
+    }

@@ -1,0 +1,137 @@
+"""What the results of all commands share: JSON under the user's own names, and the files of a run folder."""
+
+import dataclasses
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .core.arrays import Array, Floats, Ints
+from .core.spaces import Finite, start_of
+from .envs.environment import Environment
+from .server.run_folder import POLICY, RESULT, RunFolder
+
+HIDDEN = {"hidden": True}
+OPTIONAL = {"optional": True}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    environment: str
+    objective: str
+    costs: bool
+    """Values are costs, so lower is better."""
+    seconds: float
+    """The wall time of the work itself, without start-up and compilation."""
+    notes: tuple[str, ...] = ()
+    env: Environment = field(repr=False, metadata=HIDDEN)
+
+    def to_json(self) -> dict[str, Any]:
+        """The object that `--json` prints. A number that is not finite becomes null."""
+        found = {}
+        for entry in dataclasses.fields(self):
+            value = getattr(self, entry.name)
+            if not (entry.metadata.get("hidden") or (value is None and entry.metadata.get("optional"))):
+                found[entry.name] = self._json(entry.name, value)
+        return found
+
+    def save(self, folder: RunFolder) -> None:
+        folder.write_json(RESULT, self.to_json())
+
+    def _json(self, name: str, value: Any) -> Any:
+        return plain(value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tables(Result):
+    """A result with a value for each state and, unless it is passive, a policy."""
+
+    values: Floats
+    """In state order. NaN where there is none."""
+    policy: Ints | None = field(metadata=OPTIONAL)
+    """Each state's action: its number in a space of numbers, otherwise its index. One below the first means none."""
+    actions: Ints | None = field(repr=False, metadata=HIDDEN)
+    """The same as indices, with a row for each step if the policy depends on time."""
+
+    @property
+    def spaces(self) -> tuple[Finite, Finite]:
+        return self.env.description.observations, self.env.description.actions  # type: ignore[return-value]
+
+    @property
+    def q_values(self) -> Floats | None:
+        """The value of each state and action, NaN where there is none."""
+        if (entries := self._q_entries()) is None:
+            return None
+        table = np.full([space.size for space in self.spaces], np.nan)
+        table[entries[:2]] = entries[2]
+        return table
+
+    def save(self, folder: RunFolder) -> None:
+        from .envs.csv_output import names_of, write_csv
+
+        states, actions = self.spaces
+        worth = "cost" if self.costs else "value"
+        with folder.writing("values.csv") as file:
+            write_csv(file, {"state": names_of(states, np.arange(states.size)), worth: self.values})
+        if self.actions is not None:
+            step, state = np.divmod(np.arange(self.actions.size), states.size)
+            columns = {"state": names_of(states, state), "action": names_of(actions, self.actions.ravel())}
+            with folder.writing(POLICY) as file:
+                write_csv(file, {"step": step} | columns if self.actions.ndim > 1 else columns)
+        if (entries := self._q_entries()) is not None:
+            with folder.writing("q_values.csv") as file:
+                write_csv(
+                    file,
+                    {
+                        "state": names_of(states, entries[0]),
+                        "action": names_of(actions, entries[1]),
+                        worth: entries[2],
+                    },
+                )
+        super().save(folder)
+
+    def _q_entries(self) -> tuple[Ints, Ints, Floats] | None:
+        """The states, actions and values of the pairs that have one."""
+        return None
+
+    def _json(self, name: str, value: Any) -> Any:
+        states, actions = self.spaces
+        if name == "policy":
+            labels = [*actions.labels(), None]
+            return dict(
+                zip(states.labels(), (labels[i] for i in (value - start_of(actions)).tolist()), strict=True)
+            )
+        if isinstance(value, np.ndarray):
+            return dict(zip(states.labels(), plain(value), strict=True))
+        return plain(value)
+
+
+def table_fields(env: Environment, values: Floats, actions: Ints | None) -> dict[str, Any]:
+    """The fields of `Tables`, from values in rewards and actions as indices."""
+    first = actions if actions is None or actions.ndim == 1 else actions[0]
+    policy = None if first is None else first + np.int64(start_of(env.description.actions))
+    return {"values": shown(env, values), "policy": policy, "actions": actions}
+
+
+def shown(env: Environment, rewards: Any) -> Any:
+    """Rewards as the user knows them: costs get their sign back."""
+    return 0.0 - rewards if env.description.costs else rewards
+
+
+def plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return plain(vars(value))
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray):
+        return _with_nulls(value).tolist()
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _with_nulls(array: Array) -> Array:
+    finite = np.isfinite(array)
+    return array if finite.all() else np.where(finite, array.astype(object), None)  # type: ignore[call-overload]

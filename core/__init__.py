@@ -1,0 +1,1 @@
+"""Spaces, objectives, errors, random streams and compilation: what every other part builds on."""

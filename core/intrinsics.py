@@ -1,0 +1,119 @@
+"""Small operations whose compiled form depends on the types of their arguments.
+
+Each has a plain Python form too, so kernels also run with NUMBA_DISABLE_JIT=1.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, errors, types
+from numba.extending import intrinsic, overload
+from numba.np.unsafe.ndarray import to_fixed_tuple
+
+from .arrays import Array, Flags
+
+
+def read(array: Array, lane: int) -> Any:
+    """A lane's index or, from a two-dimensional array, its vector."""
+    return int(array[lane]) if array.ndim == 1 else array[lane]
+
+
+@overload(read, inline="always", strict=False)  # type: ignore[untyped-decorator]
+def _read(array: Any, lane: Any) -> Any:
+    if array.ndim == 1:  # Passing through uint32 tells the compiler that the index is not negative.
+        return lambda array, lane: np.int64(np.uint32(array[lane]))
+    return lambda array, lane: array[lane]
+
+
+def write(array: Array, lane: int, value: Any) -> None:
+    """Store a lane's number, tuple or vector."""
+    array[lane] = value
+
+
+@overload(write, jit_options={"forceinline": True}, strict=False)  # type: ignore[untyped-decorator]
+def _write(array: Any, lane: Any, value: Any) -> Any:
+    item = getattr(value, "dtype", value)
+    if isinstance(array.dtype, types.Integer) and not isinstance(item, types.Integer | types.Boolean):
+        raise errors.TypingError(f"an observation of a discrete space must hold integers, not {value}")
+    if (array.ndim == 1) != (item is value):
+        raise errors.TypingError(f"an observation of type {value} does not have the shape of its space")
+
+    def write_number(array: Array, lane: int, value: Any) -> None:
+        array[lane] = value
+
+    def write_vector(array: Array, lane: int, value: Any) -> None:
+        if len(value) != array.shape[1]:
+            raise ValueError("the observation does not have the length of its space")
+        for i in range(len(value)):
+            array[lane, i] = value[i]
+
+    return write_number if array.ndim == 1 else write_vector
+
+
+def legal_actions(choices: Any, masks: Flags | None, lane: int) -> Any:
+    """A flag for each action. `choices` allows them all, and is a tuple if they are few.
+
+    A tuple's length is part of its type, so loops over the result unroll; without masks its flags are
+    constants too, and testing them costs nothing.
+    """
+    return choices if masks is None else masks[lane]
+
+
+@overload(legal_actions, inline="always", strict=False)  # type: ignore[untyped-decorator]
+def _legal_actions(choices: Any, masks: Any, lane: Any) -> Any:
+    unmasked = isinstance(masks, types.NoneType)
+    if not isinstance(choices, types.BaseTuple):
+        return (
+            (lambda choices, masks, lane: choices) if unmasked else lambda choices, masks, lane: masks[lane]
+        )
+    size = len(choices)
+    every = (True,) * size
+    if unmasked:
+        return lambda choices, masks, lane: every
+    return lambda choices, masks, lane: to_fixed_tuple(masks[lane], size)
+
+
+def copy_row(target: Array | None, source: Array | None, lane: int) -> None:
+    """Copy a lane's number or vector. Does nothing if there are no arrays."""
+    if target is not None and source is not None:
+        target[lane] = source[lane]
+
+
+@overload(copy_row, jit_options={"forceinline": True}, strict=False)  # type: ignore[untyped-decorator]
+def _copy_row(target: Any, source: Any, lane: Any) -> Any:
+    if isinstance(target, types.NoneType):
+        return lambda target, source, lane: None
+    return lambda target, source, lane: write(target, lane, source[lane])
+
+
+def call_python(function_id: int, argument: int) -> None:
+    """Call the Python function with this `id`, which the caller keeps alive. Its exceptions propagate."""
+    import ctypes
+
+    function: Callable[[int], object] = ctypes.cast(function_id, ctypes.py_object).value
+    function(argument)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _call_object(typing_context: Any, function_id: Any, argument: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+        python = context.get_python_api(builder)
+        gil = python.gil_ensure()
+        boxed = python.long_from_ssize_t(args[1])
+        result = python.call_function_objargs(builder.inttoptr(args[0], python.pyobj), [boxed])
+        failed = cgutils.is_null(builder, result)
+        python.decref(boxed)
+        python.decref(result)
+        python.gil_release(gil)
+        with builder.if_then(failed, likely=False):
+            context.call_conv.return_exc(builder)
+        return context.get_dummy_value()
+
+    return types.none(types.intp, types.intp), generate
+
+
+@overload(call_python, strict=False)  # type: ignore[untyped-decorator]
+def _call_python(function_id: Any, argument: Any) -> Any:
+    return lambda function_id, argument: _call_object(function_id, argument)

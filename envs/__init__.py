@@ -1,0 +1,1 @@
+"""Environments: sparse models, compiled simulators and Gymnasium."""

@@ -1,0 +1,305 @@
+"""Building a checked model from arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..core.arrays import Array, Flags, Floats, Ints
+from ..core.errors import InputError, some
+from ..core.objective import Objective
+from ..core.spaces import Discrete
+from .model import MDP
+
+MAX_STATES = 200_000_000
+MAX_TRANSITIONS = 1_000_000_000
+SUM_TOLERANCE = 1e-5
+_EPSILON = np.finfo(float).eps
+_WORTH_A_NOTE = 1e-12
+
+Names = Discrete | Sequence[str] | int | None
+
+
+def check_size(name: str, states: float, transitions: float) -> None:
+    """Refuse a model that is past the limits, before any memory is spent on it."""
+    for what, size, limit in (("states", states, MAX_STATES), ("transitions", transitions, MAX_TRANSITIONS)):
+        if size > limit:
+            raise InputError(f"{name} would have {int(size):,} {what}; the limit is {limit:,}.")
+
+
+def from_transitions(
+    state: ArrayLike,
+    action: ArrayLike,
+    next_state: ArrayLike,
+    probability: ArrayLike,
+    reward: ArrayLike,
+    *,
+    terminal: ArrayLike | None = None,
+    noise: ArrayLike | None = None,
+    states: Names = None,
+    actions: Names = None,
+    name: str = "model",
+    costs: bool = False,
+    slack: Floats | None = None,
+    locate: Callable[[int], str] | None = None,
+    **more: Any,
+) -> MDP:
+    """Build a model from arrays that broadcast to one entry for each outcome, in any order.
+
+    A pair of state and action with no entry is illegal. `terminal` marks outcomes that end the episode,
+    `noise` is the standard deviation of a pair's reward, and with `costs` the rewards are costs.
+    `states` and `actions` are counts or names. `more` may hold `start` (a state's index, or a probability
+    for each; by default uniform), `discount` and `step_limit`.
+
+    For readers of files: `slack` is how far each probability may have been rounded, and `locate` names the
+    line of an entry.
+    """
+    given = {"state": state, "action": action, "next_state": next_state, "probability": probability}
+    given |= {"reward": reward, "terminal": terminal, "noise": noise, "slack": slack}
+    present = {key: _numbers(value, key) for key, value in given.items() if value is not None}
+    try:
+        columns = dict(zip(present, (a.ravel() for a in np.broadcast_arrays(*present.values())), strict=True))
+    except ValueError:
+        shapes = ", ".join(f"{key} {array.shape}" for key, array in present.items())
+        raise InputError(f"{name}: the arrays do not have matching shapes: {shapes}.") from None
+    if not len(columns["state"]):
+        raise InputError(f"{name} has no transitions.")
+    state_space = _space(states, "state", name, columns["state"], columns["next_state"])
+    action_space = _space(actions, "action", name, columns["action"])
+    check_size(name, state_space.size, len(columns["state"]))
+
+    row = columns.pop("state").astype(np.int64) * action_space.size + columns.pop("action").astype(np.int64)
+    order = None if (row[1:] >= row[:-1]).all() else np.argsort(row, kind="stable")
+    if order is not None:
+        row, columns = row[order], {key: column[order] for key, column in columns.items()}
+    first_outcome = np.concatenate([[0], np.flatnonzero(row[1:] != row[:-1]) + 1, [len(row)]])
+    pair_state, pair_action = np.divmod(row[first_outcome[:-1]], action_space.size)
+    sign = -1.0 if costs else 1.0
+    draft = MDP(
+        name,
+        state_space,
+        action_space,
+        first_pair=np.concatenate([[0], np.cumsum(np.bincount(pair_state, minlength=state_space.size))]),
+        action=pair_action,
+        reward=np.zeros(len(pair_action)),
+        first_outcome=first_outcome,
+        next_state=columns["next_state"],
+        probability=columns["probability"],
+        start=np.zeros(0),
+        outcome_reward=sign * columns["reward"] + 0.0,
+        terminal=columns.get("terminal"),
+        noise=columns["noise"][first_outcome[:-1]] if "noise" in columns else None,
+        costs=costs,
+    )
+    where = None if locate is None else lambda i: locate(i if order is None else int(order[i]))
+    return _finish(draft, columns.get("slack"), where, **more)
+
+
+def from_arrays(
+    P: Any,
+    R: ArrayLike,
+    *,
+    states: Names = None,
+    actions: Names = None,
+    name: str = "model",
+    costs: bool = False,
+    **more: Any,
+) -> MDP:
+    """Build a model from `P`, sparse with row `s * A + a` or dense (S, A, S), and `R` of shape (S, A).
+
+    An action is illegal where its row of `P` is empty or its reward is -inf (its cost +inf). Dense `P` may
+    come with `R` of shape (S, A, S). `more` is as for `from_transitions`.
+
+    The arrays of a CSR matrix with 32-bit indices are shared, not copied: do not change them afterwards.
+    """
+    from scipy import sparse
+
+    rewards = _numbers(R, "R").astype(np.float64, copy=False)
+    if not sparse.issparse(P):
+        P = _numbers(P, "P")
+        if P.ndim != 3 or P.shape[0] != P.shape[2] or rewards.shape not in (P.shape, P.shape[:2]):
+            raise InputError(f"Dense P must be (S, A, S) and R (S, A), not {P.shape} and {rewards.shape}.")
+        if rewards.ndim == 3:
+            where = np.nonzero(P)
+            spaces = {"states": states or P.shape[0], "actions": actions or P.shape[1]}
+            return from_transitions(
+                *where, P[where], rewards[where], name=name, costs=costs, **spaces, **more
+            )
+        P = P.reshape(-1, P.shape[2])
+    if rewards.ndim != 2 or P.shape != (rewards.size, rewards.shape[0]) or not rewards.size:
+        raise InputError(f"Sparse P must be (S * A, S) and R (S, A), not {P.shape} and {rewards.shape}.")
+    matrix = sparse.csr_array(P)
+    check_size(name, matrix.shape[1], matrix.nnz)
+    try:
+        matrix.check_format(full_check=True)
+    except ValueError as error:
+        raise InputError(f"P is not a valid sparse matrix: {error}.") from None
+    reward = -rewards.ravel() if costs else rewards.ravel()
+    if not matrix.data.all():
+        matrix = matrix.copy()
+        matrix.eliminate_zeros()
+    legal = (matrix.indptr[1:] > matrix.indptr[:-1]) & (reward != -np.inf)
+    size, width = rewards.shape
+    action = np.tile(np.arange(width, dtype=np.int32), size)
+    first_pair = np.arange(0, size * width + 1, width, dtype=np.int32)
+    if not legal.all():
+        matrix, reward, action = matrix[np.flatnonzero(legal)], reward[legal], action[legal]
+        first_pair[1:] = np.cumsum(legal.reshape(size, width).sum(axis=1))
+    if not matrix.nnz:
+        raise InputError(f"{name} has no transitions.")
+    draft = MDP(
+        name,
+        _sized(states, size, "state"),
+        _sized(actions, width, "action"),
+        first_pair=first_pair,
+        action=action,
+        reward=reward,
+        first_outcome=matrix.indptr,
+        next_state=matrix.indices,
+        probability=matrix.data,
+        start=np.zeros(0),
+        costs=costs,
+    )
+    return _finish(draft, None, None, **more)
+
+
+def _finish(
+    draft: MDP,
+    slack: Floats | None,
+    locate: Callable[[int], str] | None,
+    *,
+    start: ArrayLike | None = None,
+    discount: float | None = None,
+    step_limit: int | None = None,
+    grid: Ints | None = None,
+) -> MDP:
+    """Check a draft whose indices are in range, and make each pair's probabilities sum to 1."""
+    first, probability = draft.first_outcome, draft.probability
+
+    def refuse(outcome: Any, problem: str) -> InputError:
+        pair = int(np.searchsorted(first, outcome, side="right")) - 1
+        state = draft.states.label(int(np.searchsorted(draft.first_pair, pair, side="right")) - 1)
+        place = locate(int(outcome)) if locate else draft.name
+        return InputError(
+            f"{place}: state {state!r}, action {draft.actions.label(draft.action[pair])!r}: {problem}."
+        )
+
+    if not (probability.min() >= 0 and probability.max() <= 1 + SUM_TOLERANCE):
+        bad = np.argmin((probability >= 0) & (probability <= 1 + SUM_TOLERANCE))
+        raise refuse(bad, f"the probability {probability[bad]:g} is not between 0 and 1")
+    what = "cost" if draft.costs else "reward"
+    for array, outcomes in ((draft.outcome_reward, None), (draft.reward, first), (draft.noise, first)):
+        if array is not None and not (finite := np.isfinite(array)).all():
+            bad = np.argmin(finite)
+            raise refuse(bad if outcomes is None else outcomes[bad], f"the {what} is not a finite number")
+
+    changes: dict[str, Any] = {}
+    sums = np.add.reduceat(probability, first[:-1])
+    if (worst := max(sums.max() - 1, 1 - sums.min())) > _EPSILON * np.diff(first).max():
+        error = np.abs(sums - 1)
+        allowed = (
+            SUM_TOLERANCE if slack is None else np.maximum(SUM_TOLERANCE, np.add.reduceat(slack, first[:-1]))
+        )
+        if (wrong := error > allowed).any():
+            bad = np.argmax(wrong)
+            raise refuse(first[bad], f"the probabilities sum to {sums[bad]:.10g}, not 1")
+        probability = changes["probability"] = probability / np.repeat(sums, np.diff(first))
+        if count := int(np.count_nonzero(error > _WORTH_A_NOTE)):
+            changes["notes"] = (
+                f"The probabilities of {count:,} state-action pair{'s' * (count > 1)} missed a sum of 1 by up to "
+                f"{worst:.2g} and were rescaled.",
+            )
+    del sums
+
+    has_action = np.diff(draft.first_pair) > 0
+    if not has_action.all():
+        stranded = ~has_action[draft.next_state] & (probability > 0)
+        if draft.terminal is not None:
+            stranded &= ~draft.terminal
+        if stranded.any():
+            names = some(repr(draft.states.label(s)) for s in np.unique(draft.next_state[stranded]))
+            raise refuse(
+                np.argmax(stranded),
+                f"it leads to a state with no actions ({names}). Give that state actions, correct its name, "
+                "or mark the transition as terminal",
+            )
+
+    if (paid := draft.outcome_reward) is not None:
+        highest = np.maximum.reduceat(paid, first[:-1])
+        if (highest == np.minimum.reduceat(paid, first[:-1])).all():
+            changes |= {"reward": highest, "outcome_reward": None}
+        else:
+            changes["reward"] = np.add.reduceat(probability * paid, first[:-1])
+    if draft.terminal is not None and not draft.terminal.any():
+        changes["terminal"] = None
+    if draft.noise is not None and not draft.noise.any():
+        changes["noise"] = None
+    changes |= {"start": start_distribution(start, has_action, draft), "step_limit": step_limit, "grid": grid}
+    changes["objective"] = None if discount is None else Objective(discount)
+    return _without_impossible(MDP(**draft.__getstate__() | changes))
+
+
+def _without_impossible(model: MDP) -> MDP:
+    possible = model.probability > 0
+    if possible.all():
+        return model
+    fields = model.__getstate__()
+    for key in ("next_state", "probability", "outcome_reward", "terminal"):
+        if fields[key] is not None:
+            fields[key] = fields[key][possible]
+    fields["first_outcome"] = np.concatenate([[0], np.cumsum(possible)])[model.first_outcome]
+    return MDP(**fields)
+
+
+def start_distribution(start: ArrayLike | None, has_action: Flags, model: MDP) -> Floats:
+    size = len(has_action)
+    weights = has_action / np.count_nonzero(has_action) if start is None else _numbers(start, "start")
+    if weights.ndim == 0:
+        weights = np.arange(size) == weights
+    if weights.shape != (size,) or not (weights >= 0).all() or not abs(weights.sum() - 1) <= SUM_TOLERANCE:
+        raise InputError(f"{model.name}: the start must be a state, or {size} probabilities that sum to 1.")
+    if (stuck := (weights > 0) & ~has_action).any():
+        raise InputError(
+            f"{model.name}: the start state {model.states.label(int(stuck.argmax()))!r} has no actions."
+        )
+    return np.asarray(weights / weights.sum())
+
+
+def _numbers(value: Any, what: str) -> Array:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        array = np.array(None)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{what} must be an array of numbers.")
+    return array
+
+
+def _space(given: Names, what: str, name: str, *columns: Array) -> Discrete:
+    if any(column.dtype.kind == "f" and not (column == np.floor(column)).all() for column in columns):
+        raise InputError(f"{name}: every {what} must be a whole number.")
+    low, high = min(column.min() for column in columns), max(column.max() for column in columns)
+    check_size(name, high, 0)
+    space = _as_space(max(1, int(high) + 1) if given is None else given, what)
+    if low < 0 or high >= space.size:
+        raise InputError(f"{name}: there is no {what} {low if low < 0 else high}; there are {space.size}.")
+    return space
+
+
+def _sized(given: Names, size: int, what: str) -> Discrete:
+    space = _as_space(size if given is None else given, what)
+    if space.size != size:
+        raise InputError(f"The arrays have {size} {what}s, but {space.size} were named.")
+    return space
+
+
+def _as_space(given: Discrete | Sequence[str] | int, what: str) -> Discrete:
+    if isinstance(given, Discrete):
+        return given
+    if isinstance(given, int | np.integer):
+        return Discrete(int(given))
+    names = tuple(map(str, given))
+    if len(set(names)) < len(names):
+        raise InputError(f"Two {what}s have the same name.")
+    return Discrete(len(names), names=names)

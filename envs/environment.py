@@ -1,0 +1,182 @@
+"""What every environment offers: a description, and sessions that step a batch of lanes.
+
+A lane is a slot for one open episode.
+"""
+
+import abc
+import contextlib
+import dataclasses
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..core.arrays import Array, Flags, Floats, Ints, Seeds
+from ..core.errors import BellmeshError, EnvironmentFault, InputError, summarise, unknown
+from ..core.kernels import kernel
+from ..core.objective import Objective
+from ..core.spaces import Box, Space, index_array
+
+if TYPE_CHECKING:
+    from .model import MDP
+
+Mode: TypeAlias = Literal["offline", "online"]
+
+MAX_LANES = 65_536
+OWN_START = -1
+_FEW_ACTIONS = 12
+
+
+@dataclass(frozen=True)
+class Description:
+    name: str
+    observations: Space
+    actions: Space
+    mode: Mode = "offline"
+    objective: Objective | None = None
+    masked: bool = False
+    """Some actions are illegal at times."""
+    costs: bool = False
+    """The rewards are costs with the sign changed, and results are reported as costs."""
+    settable_states: int = 0
+    """An episode can be started in any state below this."""
+    restorable: bool = False
+    compiled: bool = False
+    """A step takes nanoseconds, so lanes are cheap and rounds can be long."""
+    max_lanes: int = MAX_LANES
+
+
+def in_mode(description: Description, mode: str | None) -> Description:
+    """The environment as it may be used in `mode`. Online, no state can be set."""
+    if mode not in (None, "offline", "online"):
+        raise unknown("mode", str(mode), ("offline", "online"))
+    if mode == "offline" and description.mode == "online":
+        raise InputError(f"{description.name} is online, so it cannot be used offline.")
+    if mode == "online":
+        return dataclasses.replace(description, mode="online", settable_states=0)
+    return description
+
+
+class Batch(NamedTuple):
+    """The arrays through which a session is driven, with a row for each lane."""
+
+    observation: Array
+    legal: Flags | None
+    action: Array
+    reward: Floats
+    terminated: Flags
+    truncated: Flags
+    lanes: Ints
+    """The lanes to reset."""
+    starts: Ints
+    """For each of `lanes`, the state to start in, or `OWN_START`."""
+    choices: Any
+    """A true flag for each action: see `legal_actions`."""
+
+    @classmethod
+    def empty(cls, description: Description, lanes: int) -> "Batch":
+        actions = 0 if isinstance(description.actions, Box) else description.actions.size
+        return cls(
+            observation=index_array(description.observations, lanes),
+            legal=np.ones((lanes, actions), bool) if description.masked else None,
+            action=index_array(description.actions, lanes),
+            reward=np.zeros(lanes),
+            terminated=np.zeros(lanes, bool),
+            truncated=np.ones(lanes, bool),
+            lanes=np.arange(lanes),
+            starts=np.full(lanes, OWN_START),
+            choices=(True,) * actions if 0 < actions <= _FEW_ACTIONS else np.ones(actions, bool),
+        )
+
+
+class Session(abc.ABC):
+    """A batch of lanes of one environment.
+
+    `engine` is a kernel class with `step(batch, count)`, which steps the first `count` lanes, and
+    `reset(batch, count)`, which resets the first `count` of `batch.lanes`. The interaction loop calls it
+    directly.
+    """
+
+    description: Description
+    batch: Batch
+    engine: Any
+    needs_gil = False
+
+    def reset(self, lanes: Ints | None = None, starts: Ints | None = None) -> None:
+        count = len(self.batch.lanes if lanes is None else lanes)
+        self.batch.lanes[:count] = np.arange(count) if lanes is None else lanes
+        self.batch.starts[:count] = OWN_START if starts is None else starts
+        _reset(self.engine, self.batch, count)
+
+    def step(self, count: int) -> None:
+        _step(self.engine, self.batch, count)
+
+    def snapshot(self) -> bytes:
+        """The lanes, clocks and random streams, if the description says that they can be restored."""
+        return b"".join(array.tobytes() for array in self._state())
+
+    def restore(self, snapshot: bytes) -> None:
+        arrays = self._state()
+        if len(snapshot) != sum(array.nbytes for array in arrays):
+            raise InputError("The snapshot is not from this environment with this number of lanes.")
+        source = io.BytesIO(snapshot)
+        for array in arrays:
+            array.flat = np.frombuffer(source.read(array.nbytes), array.dtype)
+
+    def close(self) -> None:  # noqa: B027
+        """Release whatever the lanes hold."""
+
+    @contextlib.contextmanager
+    def faults(self, ticks: Ints) -> Iterator[None]:
+        """Turn what goes wrong in the block into an error that names the step. `ticks[0]` were completed."""
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:
+            kind = type(error) if isinstance(error, EnvironmentFault) else EnvironmentFault
+            raise kind(f"At step {ticks[0] + 1:,}, {self._explain(error)}") from error
+
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, BellmeshError):
+            return str(error)
+        return f"{self.description.name} raised {summarise(error)}"
+
+    def _state(self) -> list[Array]:
+        raise InputError(f"{self.description.name} cannot be saved and restored.")
+
+
+class Environment(abc.ABC):
+    """A source of sessions. It can be pickled, which is how it reaches a Ray worker."""
+
+    description: Description
+
+    @property
+    def model(self) -> "MDP | None":
+        """The transition table, where it is known. Learners never see it."""
+        return None
+
+    @property
+    def identity(self) -> str:
+        """Changes when the environment does, as far as that can be told."""
+        return self.description.name
+
+    def default_lanes(self, mode: Mode) -> int:
+        """Enough lanes to keep the processor busy while one waits for memory."""
+        return 32 if mode == "offline" and self.description.compiled else 1
+
+    @abc.abstractmethod
+    def open(self, seeds: Seeds) -> Session:
+        """A session with one lane for each seed. Its lanes have yet to be reset."""
+
+
+@kernel
+def _reset(engine: Any, batch: Batch, count: int) -> None:
+    engine.reset(batch, count)
+
+
+@kernel
+def _step(engine: Any, batch: Batch, count: int) -> None:
+    engine.step(batch, count)

@@ -1,0 +1,168 @@
+"""Gymnasium environments stepped in Python, one instance for each lane."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from ..core import options as option_tools
+from ..core.arrays import Array, Seeds
+from ..core.errors import EnvironmentFault, InputError, summarise
+from ..core.spaces import Box, Discrete, Space, Tuple
+from ..core.user_code import UserCode, target_of
+from .checking import CheckedSession
+from .environment import Description, Environment, Session
+
+_MAX_LANES = 1024
+
+
+def convert_space(space: Any, name: str) -> Space:
+    spaces = gym.spaces
+    if isinstance(space, spaces.Discrete):
+        return Discrete(int(space.n), int(space.start))
+    if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1:
+        return Tuple(
+            tuple(Discrete(int(n), int(start)) for n, start in zip(space.nvec, space.start, strict=True))
+        )
+    if isinstance(space, spaces.Tuple) and all(isinstance(part, spaces.Discrete) for part in space.spaces):
+        return Tuple(tuple(Discrete(int(part.n), int(part.start)) for part in space.spaces))  # type: ignore[attr-defined]
+    if isinstance(space, spaces.Box):
+        return Box(space.low, space.high)
+    raise InputError(
+        f"{name} has the space {space}. Use Discrete, MultiDiscrete, a Tuple of Discrete, or Box."
+    )
+
+
+class GymEnvironment(Environment):
+    """A Gymnasium class or factory with its options.
+
+    Legal actions come from an `action_masks()` method or from `info["action_mask"]`.
+    """
+
+    def __init__(self, name: str, code: Any, options: dict[str, Any], probe: Any) -> None:
+        self._code, self._options = code, options
+        try:
+            spaces = probe.observation_space, probe.action_space
+            _, info = _pair(probe.reset(seed=0))
+            masked = _mask_reader(probe, info) is not None
+            probe.close()
+        except Exception as error:
+            raise InputError(f"Starting {name} raised {summarise(error)}") from error
+        observations, actions = (convert_space(space, name) for space in spaces)
+        masked = masked and not isinstance(actions, Box)
+        self.description = Description(name, observations, actions, masked=masked, max_lanes=_MAX_LANES)
+
+    @property
+    def identity(self) -> str:
+        code = self._code.digest if isinstance(self._code, UserCode) else self.description.name
+        return f"{code} {sorted(getattr(self._code, 'keywords', self._options).items())}"
+
+    def open(self, seeds: Seeds) -> Session:
+        return _GymSession(self.description, [self._instance() for _ in seeds], seeds)
+
+    def _instance(self) -> Any:
+        return option_tools.call(target_of(self._code), self._options)
+
+
+class _GymSession(CheckedSession):
+    needs_gil = True
+
+    def __init__(self, description: Description, envs: list[Any], seeds: Seeds) -> None:
+        super().__init__(description, len(envs))
+        self._envs = envs
+        # Only a lane's first reset is seeded. Many simulators pass the seed to 32-bit generators.
+        self._seeds: list[int | None] = (seeds >> np.uint64(32)).tolist()
+        self._masks: list[Any] = [None] * len(envs)
+        self._observations = _rows(self.raw.observation, envs[0].observation_space)
+        self.host(self._stepper(), self._reset)
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+    def _stepper(self) -> Callable[[int], None]:
+        """Everything is looked up beforehand, since a light environment steps in a microsecond."""
+        steps = [env.step for env in self._envs]
+        actions = _rows(self.raw.action, self._envs[0].action_space)
+        observations, masked = self._observations, self.description.masked
+        rewards, terminated, truncated = (
+            a.data for a in (self.raw.reward, self.raw.terminated, self.raw.truncated)
+        )
+
+        def step(count: int) -> None:
+            for lane in range(count):
+                reply = steps[lane](actions[lane])
+                try:
+                    observations[lane], rewards[lane], terminated[lane], truncated[lane], info = reply
+                except (TypeError, ValueError, OverflowError):
+                    raise self._malformed(
+                        reply, "(observation, reward, terminated, truncated, info)"
+                    ) from None
+                if masked and not terminated[lane]:
+                    self._read_mask(lane, info)
+
+        return step
+
+    def _reset(self, count: int) -> None:
+        for lane in self.raw.lanes[:count].tolist():
+            env, seed, self._seeds[lane] = self._envs[lane], self._seeds[lane], None
+            reply = env.reset(seed=seed)
+            try:
+                self._observations[lane], info = reply
+            except (TypeError, ValueError, OverflowError):
+                raise self._malformed(reply, "(observation, info)") from None
+            if self.description.masked:
+                self._masks[lane] = self._masks[lane] or _mask_reader(env, info)
+                self._read_mask(lane, info)
+
+    def _read_mask(self, lane: int, info: Any) -> None:
+        assert self.raw.legal is not None
+        mask = self._masks[lane](info) if self._masks[lane] else None
+        if np.shape(mask) != self.raw.legal.shape[1:]:
+            raise EnvironmentFault(
+                f"{self.description.name} gave the action mask {mask!r}, not a flag for each action."
+            )
+        self.raw.legal[lane] = mask
+
+    def _malformed(self, reply: Any, form: str) -> EnvironmentFault:
+        name, space = self.description.name, self.description.observations
+        return EnvironmentFault(
+            f"{name} returned {reply!r:.200}, which is not {form} with an observation in {space}."
+        )
+
+
+def _pair(reply: Any) -> tuple[Any, Any]:
+    if not isinstance(reply, tuple) or len(reply) != 2:
+        raise TypeError(f"reset must return (observation, info), not {reply!r:.100}")
+    return reply
+
+
+def _mask_reader(env: Any, info: Any) -> Callable[[Any], Any] | None:
+    inner = getattr(env, "unwrapped", env)
+    for owner in (env, inner):
+        if method := getattr(owner, "action_masks", None):
+            return lambda info: method()  # noqa: B023
+    # Taxi's mask marks the actions that change something. The others are legal too.
+    if isinstance(info, dict) and "action_mask" in info and type(inner).__name__ != "TaxiEnv":
+        return lambda info: info.get("action_mask")
+    return None
+
+
+def _rows(array: Array, space: Any) -> Any:
+    """Reads and writes the lanes of `array` in the form that Gymnasium uses for `space`."""
+    return array.data if array.ndim == 1 else _Vectors(array, space)
+
+
+class _Vectors:
+    def __init__(self, array: Array, space: Any) -> None:
+        self._array, self._space = array, space
+
+    def __getitem__(self, lane: int) -> Any:
+        if isinstance(self._space, gym.spaces.Tuple):
+            return tuple(self._array[lane].tolist())
+        return self._array[lane].astype(self._space.dtype).reshape(self._space.shape)
+
+    def __setitem__(self, lane: int, value: Any) -> None:
+        # A plain assignment would broadcast a lone number and round a fraction.
+        np.copyto(self._array[lane], np.asarray(value).reshape(self._array.shape[1]), casting="same_kind")

@@ -1,0 +1,148 @@
+"""A Markov decision process as a sparse table."""
+
+import dataclasses
+import functools
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..core.arrays import Flags, Floats, Ints, Seeds, read_only
+from ..core.objective import Objective
+from ..core.spaces import Discrete
+from .environment import Description, Environment, Session
+from .sampling import TableSession, TableSimulator
+
+_ARRAYS = {
+    "first_pair": np.int32,
+    "action": np.int32,
+    "reward": np.float64,
+    "noise": np.float64,
+    "first_outcome": np.int32,
+    "next_state": np.int32,
+    "probability": np.float64,
+    "outcome_reward": np.float64,
+    "terminal": np.bool_,
+    "start": np.float64,
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MDP(Environment):
+    """States have legal *pairs* of state and action, in order, and pairs have *outcomes*.
+
+    Memory follows the number of outcomes. Build one with `from_transitions` or `from_arrays`, which check
+    their input; the constructor trusts it. A state with no pair can only be entered as the episode ends.
+    """
+
+    name: str
+    states: Discrete
+    actions: Discrete
+    first_pair: Ints
+    """State `s` has the pairs from `first_pair[s]` to `first_pair[s + 1]`."""
+    action: Ints
+    reward: Floats
+    """The expected reward of each pair. Costs are held with the sign changed."""
+    first_outcome: Ints
+    """Pair `p` has the outcomes from `first_outcome[p]` to `first_outcome[p + 1]`."""
+    next_state: Ints
+    probability: Floats
+    start: Floats
+    outcome_reward: Floats | None = None
+    """The reward of each outcome, where it differs within a pair."""
+    terminal: Flags | None = None
+    """The outcomes that end the episode, if any do."""
+    noise: Floats | None = None
+    """The standard deviation of normal noise added to each pair's reward."""
+    objective: Objective | None = None
+    costs: bool = False
+    step_limit: int | None = None
+    """Simulated episodes are cut off after this many steps. Exact values ignore it."""
+    grid: Ints | None = None
+    """For drawing: the state in each cell, top row first, or -1 for a wall."""
+    notes: tuple[str, ...] = ()
+    """What was adjusted while the model was read."""
+
+    def __post_init__(self) -> None:
+        for name, dtype in _ARRAYS.items():
+            if (array := getattr(self, name)) is not None:
+                object.__setattr__(self, name, read_only(np.ascontiguousarray(array, dtype)))
+
+    @staticmethod
+    def from_transitions(
+        state: ArrayLike,
+        action: ArrayLike,
+        next_state: ArrayLike,
+        probability: ArrayLike,
+        reward: ArrayLike,
+        **more: Any,
+    ) -> "MDP":
+        """Build a model from one entry for each outcome: see `bellmesh.envs.building.from_transitions`."""
+        from .building import from_transitions
+
+        return from_transitions(state, action, next_state, probability, reward, **more)
+
+    @staticmethod
+    def from_arrays(P: Any, R: ArrayLike, **more: Any) -> "MDP":
+        """Build a model from a transition matrix: see `bellmesh.envs.building.from_arrays`."""
+        from .building import from_arrays
+
+        return from_arrays(P, R, **more)
+
+    def __repr__(self) -> str:
+        return f"<MDP {self.name}: {self.states.size:,} states, {self.actions.size:,} actions>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
+    @property
+    def model(self) -> "MDP":
+        return self
+
+    @functools.cached_property
+    def description(self) -> Description:  # type: ignore[override]
+        return Description(
+            self.name,
+            self.states,
+            self.actions,
+            objective=self.objective,
+            masked=len(self.action) < np.count_nonzero(np.diff(self.first_pair)) * self.actions.size,
+            costs=self.costs,
+            settable_states=len(self.live_states),
+            restorable=True,
+            compiled=True,
+        )
+
+    @functools.cached_property
+    def identity(self) -> str:
+        digest = hashlib.sha256(repr((self.step_limit, self.costs, self.actions.size)).encode())
+        for name in _ARRAYS:
+            digest.update(b"-" if (array := getattr(self, name)) is None else array)
+        return digest.hexdigest()[:32]
+
+    @functools.cached_property
+    def simulator(self) -> TableSimulator:
+        return TableSimulator.of(self)  # type: ignore[no-any-return]
+
+    @property
+    def live_states(self) -> Ints:
+        """The states that have an action."""
+        return np.flatnonzero(np.diff(self.first_pair))
+
+    @property
+    def pair_state(self) -> Ints:
+        return np.repeat(np.arange(self.states.size, dtype=np.int32), np.diff(self.first_pair))
+
+    def outcome_rewards(self) -> Floats:
+        if self.outcome_reward is None:
+            return np.repeat(self.reward, np.diff(self.first_outcome))
+        return self.outcome_reward
+
+    def open(self, seeds: Seeds) -> Session:
+        return TableSession(self, seeds)

@@ -1,0 +1,1 @@
+"""gRPC services and clients, workers, back ends, the coordinator and run folders."""

@@ -1,0 +1,106 @@
+"""Back ends start stateful objects and call their methods. They know nothing of learning."""
+
+import abc
+import concurrent.futures
+import contextlib
+import queue
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from ..core.errors import InputError, unknown
+
+BACKENDS = ("local", "ray")
+POLL_SECONDS = 0.1
+
+
+class Handle(abc.ABC):
+    """An object that lives in a thread or an actor. It has the methods `stop` and `close`."""
+
+    @abc.abstractmethod
+    def call(self, method: str, *args: Any) -> "Future[Any]":
+        """Calls run one at a time, in order."""
+
+    @abc.abstractmethod
+    def stop(self) -> None:
+        """Call the object's `stop` without waiting for the call in progress."""
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Call its `close`, if it answers promptly, and let it go."""
+
+
+class Backend(abc.ABC):
+    private = True
+    """Everything runs on this machine."""
+
+    @abc.abstractmethod
+    def start(self, factory: Callable[..., Any], *args: Any) -> Handle:
+        """Make `factory(*args)`. An error in doing so is raised by the first call."""
+
+    def share(self, value: Any) -> Any:
+        """A stand-in for an argument that many calls will receive."""
+        return value
+
+
+@contextlib.contextmanager
+def open_backend(name: str | None, address: str | None, objects: int) -> Iterator[Backend]:
+    """`objects` is how many will be started."""
+    if name is not None and name not in BACKENDS:
+        raise unknown("back end", name, BACKENDS)
+    if address and name == "local":
+        raise InputError("An address names a Ray cluster, so it cannot go with the local back end.")
+    if address or name == "ray":
+        from .ray_backend import ray_backend
+
+        with ray_backend(address, objects) as backend:
+            yield backend
+    else:
+        yield _Threads()
+
+
+def gather(futures: Sequence["Future[Any]"], poll: Callable[[], None] = lambda: None) -> list[Any]:
+    """The results in order, or the first error as soon as there is one. `poll` is called while waiting."""
+    while True:
+        done, waiting = concurrent.futures.wait(futures, POLL_SECONDS, concurrent.futures.FIRST_EXCEPTION)
+        if not waiting or any(future.exception() for future in done):
+            return [future.result() for future in futures if future in done]
+        poll()
+
+
+class _Threads(Backend):
+    def start(self, factory: Callable[..., Any], *args: Any) -> Handle:
+        return _Thread(factory, args)
+
+
+class _Thread(Handle):
+    """A daemon thread, unlike a pool's, lets the process exit while a user's environment is stuck."""
+
+    def __init__(self, factory: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        self._made: Future[Any] = Future()
+        self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
+        self._calls.put((self._made, lambda: factory(*args)))
+        threading.Thread(target=self._serve, name="bellmesh-worker", daemon=True).start()
+
+    def call(self, method: str, *args: Any) -> "Future[Any]":
+        future: Future[Any] = Future()
+        self._calls.put((future, lambda: getattr(self._made.result(), method)(*args)))
+        return future
+
+    def stop(self) -> None:
+        if self._made.done() and not self._made.exception():
+            self._made.result().stop()
+
+    def close(self) -> None:
+        self.stop()
+        closed = self.call("close")
+        self._calls.put(None)
+        concurrent.futures.wait([closed], 2.0)
+
+    def _serve(self) -> None:
+        for future, work in iter(self._calls.get, None):
+            try:
+                future.set_result(work())
+            except BaseException as error:
+                future.set_exception(error)

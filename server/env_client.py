@@ -1,0 +1,163 @@
+"""The environment behind `grpc://`: one or more servers, driven in lock step."""
+
+import dataclasses
+import io
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.arrays import Seeds
+from ..core.errors import EnvironmentFault, InputError
+from ..envs.checking import CheckedSession
+from ..envs.environment import MAX_LANES, Description, Environment, Mode, Session
+from ..proto import environment_pb2 as pb
+from ..proto import environment_pb2_grpc as rpc
+from . import wire
+from .connection import Endpoint, Exchange
+from .hosting import MAX_CALLS, grpc
+
+# A round trip takes as long as stepping and learning from about this many lanes.
+_LANES_OFFLINE = 4096
+
+
+class RemoteEnvironment(Environment):
+    """Lanes are spread evenly over the servers, in as many sessions as each server's limit requires."""
+
+    def __init__(self, name: str, endpoints: Sequence[Endpoint]) -> None:
+        self.endpoints = tuple(endpoints)
+        first, *others = (_describe(endpoint) for endpoint in self.endpoints)
+        try:
+            description = wire.description_from(first, name)
+        except InputError as error:
+            raise EnvironmentFault(f"{name} gave a description that cannot be used. {error}") from None
+        if any(other != first for other in others):
+            raise InputError(f"The servers of {name} describe different environments.")
+        self._identity = f"{first.name} {first.identity}"
+        self._session_lanes = wire.lanes_that_fit(description)
+        if not self._session_lanes:
+            raise InputError(f"One lane of {name} does not fit in a message of {wire.MAX_MESSAGE:,} bytes.")
+        most = min(MAX_LANES, self._session_lanes * MAX_CALLS * len(self.endpoints))
+        self.description = dataclasses.replace(description, max_lanes=most)
+
+    @property
+    def identity(self) -> str:
+        return self._identity
+
+    def default_lanes(self, mode: Mode) -> int:
+        return max(
+            len(self.endpoints),
+            min(lanes_over_grpc(self.description, mode), self._session_lanes * len(self.endpoints)),
+        )
+
+    def open(self, seeds: Seeds) -> Session:
+        shares = []
+        for endpoint, lanes in zip(
+            self.endpoints, np.array_split(np.arange(len(seeds)), len(self.endpoints)), strict=True
+        ):
+            for begin in lanes[:: self._session_lanes].tolist():
+                shares.append((endpoint, begin, min(begin + self._session_lanes, int(lanes[-1]) + 1)))
+        return _RemoteSession(self.description, shares, seeds)
+
+
+def lanes_over_grpc(description: Description, mode: Mode) -> int:
+    """The default number of lanes for an environment that is reached over gRPC."""
+    if mode == "online":
+        return 1
+    return min(description.max_lanes, _LANES_OFFLINE if description.compiled else 64)
+
+
+def _describe(endpoint: Endpoint) -> pb.Description:
+    with endpoint.channel() as channel:
+        try:
+            describe = rpc.EnvironmentStub(channel).Describe
+            return describe(pb.DescribeRequest(), timeout=endpoint.timeout, metadata=endpoint.metadata)  # type: ignore[no-any-return]
+        except grpc.RpcError as error:
+            raise endpoint.fault(error) from None
+
+
+class _Share(NamedTuple):
+    """One session on a server, holding the lanes from `begin` to `end`."""
+
+    exchange: Exchange
+    begin: int
+    end: int
+
+
+class _RemoteSession(CheckedSession):
+    def __init__(
+        self, description: Description, shares: list[tuple[Endpoint, int, int]], seeds: Seeds
+    ) -> None:
+        super().__init__(description, len(seeds))
+        self.host(self._step, self._reset)
+        self._channels = {endpoint: endpoint.channel() for endpoint in {share[0] for share in shares}}
+        self._shares = [
+            _Share(Exchange(endpoint, rpc.EnvironmentStub(self._channels[endpoint]).Session), begin, end)
+            for endpoint, begin, end in shares
+        ]
+        try:
+            self._ask_all(
+                lambda share: pb.SessionRequest(open=pb.Open(seeds=seeds[share.begin : share.end].tolist()))
+            )
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        for share in self._shares:
+            share.exchange.close()
+        for channel in self._channels.values():
+            channel.close()
+
+    def snapshot(self) -> bytes:
+        replies = self._ask_all(lambda _: pb.SessionRequest(snapshot=pb.Snapshot()))
+        return b"".join(len(reply.snapshot).to_bytes(8, "little") + reply.snapshot for reply in replies)
+
+    def _restore(self, snapshot: bytes) -> None:
+        source = io.BytesIO(snapshot)
+
+        def request(_: _Share) -> pb.SessionRequest:
+            return pb.SessionRequest(
+                restore=pb.Restore(snapshot=source.read(int.from_bytes(source.read(8), "little")))
+            )
+
+        for share, reply in zip(self._shares, self._ask_all(request), strict=True):
+            self._take(
+                reply, slice(share.begin, share.end), share.end - share.begin, ("observations", "legal")
+            )
+
+    def _ask_all(self, request: Callable[[_Share], pb.SessionRequest]) -> list[pb.SessionReply]:
+        for share in self._shares:
+            share.exchange.send(request(share))
+        return [share.exchange.receive() for share in self._shares]
+
+    def _step(self, count: int) -> None:
+        asked = [(exchange, begin, min(end, count)) for exchange, begin, end in self._shares if begin < count]
+        for exchange, begin, end in asked:
+            exchange.send(pb.SessionRequest(step=pb.Step(actions=wire.pack(self.raw.action[begin:end]))))
+        for exchange, begin, end in asked:
+            fields = "observations", "legal", "rewards", "terminated", "truncated"
+            self._take(exchange.receive(), slice(begin, end), end - begin, fields)
+
+    def _reset(self, count: int) -> None:
+        lanes, starts, asked = self.raw.lanes[:count], self.raw.starts[:count], []
+        for exchange, begin, end in self._shares:
+            inside = slice(None) if len(self._shares) == 1 else (lanes >= begin) & (lanes < end)
+            if len(own := lanes[inside]):
+                states = wire.pack(starts[inside]) if self.description.settable_states else b""
+                exchange.send(pb.SessionRequest(reset=pb.Reset(lanes=wire.pack(own - begin), states=states)))
+                asked.append((exchange, own))
+        for exchange, own in asked:
+            self._take(exchange.receive(), own, len(own), ("observations", "legal"))
+
+    def _take(self, reply: pb.SessionReply, lanes: Any, count: int, fields: tuple[str, ...]) -> None:
+        raw = self.raw
+        arrays = raw.observation, raw.legal, raw.reward, raw.terminated, raw.truncated
+        try:
+            for field, array in zip(fields, arrays, strict=False):
+                if array is not None:
+                    data = getattr(reply, field)
+                    optional = not data and field in ("terminated", "truncated")
+                    array[lanes] = False if optional else wire.unpack(data, array, field, count)
+        except InputError as error:
+            raise EnvironmentFault(f"{self.description.name} sent a reply in which {error}") from None

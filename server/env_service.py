@@ -1,0 +1,171 @@
+"""The Environment service: any of our environments behind gRPC."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..core.errors import InputError, summarise
+from ..core.kernels import kernel
+from ..core.spaces import value_array
+from ..envs.checking import codec
+from ..envs.environment import OWN_START, Batch, Description, Environment, Mode, in_mode
+from ..proto import environment_pb2 as pb
+from ..proto import environment_pb2_grpc as rpc
+from . import wire
+from .hosting import MAX_CALLS, Admission, Refusal, Server
+from .security import Credentials
+
+_FINE, _ENDED, _OUTSIDE, _ILLEGAL = range(4)
+
+
+def serve_environment(
+    env: Environment,
+    listen: str = "127.0.0.1:0",
+    mode: Mode | None = None,
+    credentials: Credentials = Credentials(),  # noqa: B008
+    insecure: bool = False,
+    max_sessions: int = MAX_CALLS,
+) -> Server:
+    service = _Service(env, mode, max_sessions)
+
+    def register(server: Any) -> None:
+        rpc.add_EnvironmentServicer_to_server(service, server)
+
+    return Server("bellmesh.v1.Environment", register, listen, credentials, insecure, max_sessions)
+
+
+class _Service(rpc.EnvironmentServicer):
+    def __init__(self, env: Environment, mode: Mode | None, max_sessions: int) -> None:
+        description = in_mode(env.description, mode)
+        self._env, self._admission = env, Admission(max_sessions)
+        self._description = dataclasses.replace(
+            description,
+            max_lanes=wire.lanes_that_fit(description),
+            restorable=description.restorable and description.mode == "offline",
+        )
+        self._message = wire.description_message(self._description, env.identity)
+        if description.compiled:  # Compile now, and not while a client waits.
+            ServedSession(env, description, [0]).warm_up()
+
+    def Describe(self, request: pb.DescribeRequest, context: Any) -> pb.Description:
+        return self._message
+
+    def Session(self, requests: Iterator[pb.SessionRequest], context: Any) -> Iterator[pb.SessionReply]:
+        with self._admission.call(context):
+            first = next(requests, None)
+            if first is None:
+                return
+            if not first.HasField("open"):
+                raise Refusal("FAILED_PRECONDITION", "A session starts with Open.")
+            served = ServedSession(self._env, self._description, first.open.seeds)
+            try:
+                yield pb.SessionReply()
+                with served.session.faults(served.ticks):
+                    for request in requests:
+                        yield served.answer(request)
+            finally:
+                served.session.close()
+
+
+class ServedSession:
+    """Checks each request before it reaches a session, and packs the reply."""
+
+    def __init__(self, env: Environment, description: Description, seeds: Any) -> None:
+        if not seeds:
+            raise InputError("Open needs a seed for each lane, and has none.")
+        if len(seeds) > description.max_lanes:
+            raise Refusal(
+                "RESOURCE_EXHAUSTED",
+                f"A session has at most {description.max_lanes} lanes, not {len(seeds)}.",
+            )
+        try:
+            self.session = env.open(np.array(seeds, np.uint64))
+        except Exception as error:
+            raise Refusal("INTERNAL", f"Opening {description.name} raised {summarise(error)}") from error
+        self.ticks = np.zeros(1, np.int64)
+        self._description, self._batch = description, self.session.batch
+        self._given = value_array(description.actions, len(seeds))
+        self._actions = codec(description.actions, self._given)
+
+    def warm_up(self) -> None:
+        with self.session.faults(self.ticks):
+            self.session.reset(np.zeros(0, np.int64))
+            self.session.step(0)
+        _admit_actions(self._actions, self._batch, self._batch.legal, 0)
+        self.session.close()
+
+    def answer(self, request: pb.SessionRequest) -> pb.SessionReply:
+        kind = request.WhichOneof("kind")
+        if kind == "step":
+            return self._step(request.step)
+        if kind == "reset":
+            return self._reset(request.reset)
+        if kind not in ("snapshot", "restore"):
+            raise Refusal("FAILED_PRECONDITION", "After Open, a request is Reset, Step, Snapshot or Restore.")
+        if not self._description.restorable:
+            raise Refusal(
+                "FAILED_PRECONDITION", "This environment is online, or cannot be saved and restored."
+            )
+        if kind == "snapshot":
+            return pb.SessionReply(snapshot=self.session.snapshot())
+        self.session.restore(request.restore.snapshot)
+        return self._seen(slice(None))
+
+    def _step(self, step: pb.Step) -> pb.SessionReply:
+        batch, actions = self._batch, wire.unpack(step.actions, self._given, "actions")
+        count = len(actions)
+        self._given[:count] = actions
+        problem, lane = _admit_actions(self._actions, batch, batch.legal, count)
+        if problem == _ENDED:
+            raise Refusal("FAILED_PRECONDITION", f"Lane {lane} has no open episode. Reset it first.")
+        if problem != _FINE:
+            why = f"is outside {self._description.actions}" if problem == _OUTSIDE else "is not legal there"
+            raise InputError(f"The action {actions[lane].tolist()} for lane {lane} {why}.")
+        self.session.step(count)
+        self.ticks[0] += 1
+        reply = self._seen(slice(count))
+        reply.rewards = wire.pack(batch.reward[:count])
+        reply.terminated, reply.truncated = (
+            batch.terminated[:count].tobytes(),
+            batch.truncated[:count].tobytes(),
+        )
+        return reply
+
+    def _reset(self, reset: pb.Reset) -> pb.SessionReply:
+        size, settable = len(self._batch.lanes), self._description.settable_states
+        lanes = wire.unpack(reset.lanes, self._batch.lanes, "lanes")
+        if lanes.min() < 0 or lanes.max() >= size or np.bincount(lanes).max() > 1:
+            raise InputError(f"`lanes` must be distinct numbers from 0 to {size - 1}.")
+        starts = wire.unpack(reset.states, self._batch.starts, "states", len(lanes)) if reset.states else None
+        if starts is not None and not (starts.min() >= OWN_START and starts.max() < settable):
+            if not settable:
+                raise Refusal(
+                    "FAILED_PRECONDITION", "This environment is online, or its state cannot be set."
+                )
+            raise InputError(f"`states` must be from -1 to {settable - 1}.")
+        self.session.reset(lanes, starts)
+        return self._seen(lanes)
+
+    def _seen(self, lanes: Any) -> pb.SessionReply:
+        batch = self._batch
+        reply = pb.SessionReply(
+            observations=wire.pack(self._description.observations.values(batch.observation[lanes]))
+        )
+        if batch.legal is not None:
+            reply.legal = batch.legal[lanes].tobytes()
+        return reply
+
+
+@kernel
+def _admit_actions(actions: Any, batch: Batch, legal: Any, count: int) -> tuple[int, int]:
+    """Turn the given actions into indices. Returns the first problem and its lane."""
+    for lane in range(count):
+        if batch.terminated[lane] or batch.truncated[lane]:
+            return _ENDED, lane
+        if not actions.encode(lane, batch.action):
+            return _OUTSIDE, lane
+        if legal is not None and not legal[lane, batch.action[lane]]:
+            return _ILLEGAL, lane
+    return _FINE, 0

@@ -1,0 +1,47 @@
+"""Putting off Ctrl-C and SIGTERM until it is safe to stop."""
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM arrived. It is handled like Ctrl-C."""
+
+
+class Interruption:
+    """Remembers the first signal."""
+
+    def __init__(self) -> None:
+        self._signal: int | None = None
+        self._at = 0.0
+
+    def __bool__(self) -> bool:
+        return self._signal is not None
+
+    def note(self, number: int, frame: Any = None) -> None:
+        if self._signal is None:
+            self._signal, self._at = number, time.monotonic()
+
+    def raise_after(self, seconds: float = 0.0) -> None:
+        if self._signal is not None and time.monotonic() - self._at >= seconds:
+            raise KeyboardInterrupt if self._signal == signal.SIGINT else Terminated
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[Interruption]:
+    """A signal that arrives in the block is raised when the block ends. The block can look for one."""
+    interruption, previous = Interruption(), {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                previous[number] = signal.signal(number, interruption.note)
+    try:
+        yield interruption
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+    interruption.raise_after()

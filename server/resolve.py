@@ -1,0 +1,90 @@
+"""From the name of an environment to the environment."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..core import options as option_tools
+from ..core.errors import BellmeshError, InputError, summarise, unknown
+from ..core.kernels import forget_stale
+from ..core.options import in_range
+from ..core.user_code import UserCode, is_reference, target_of
+from ..envs import builtin
+from ..envs.environment import Environment
+from ..envs.simulator import SimulatorEnvironment, is_simulator
+
+
+def make(env: Any, /, **options: Any) -> Environment:
+    """The environment that `env` names, with its options. A known model is returned as an `MDP`."""
+    return resolve(env, options)
+
+
+def resolve(env: Any, options: Mapping[str, Any] | None = None, timeout: float | None = None) -> Environment:
+    """`env` is a name, an environment, a `@simulator`, or a Gymnasium class, factory or instance."""
+    forget_stale()
+    options = dict(options or {})
+    if isinstance(env, Environment):
+        if options:
+            raise InputError("An environment that is already made takes no options.")
+        return env
+    if not isinstance(env, str):
+        return _from_code(getattr(env, "__qualname__", type(env).__qualname__), env, options)
+    if "://" in env:
+        if options:
+            raise InputError("A server takes no environment options. Give them to `serve-env`.")
+        return _remote(env, timeout)
+    if env.startswith("gym:"):
+        from ..envs.gym_tables import from_id
+
+        return from_id(env.removeprefix("gym:"), options)
+    if is_reference(env):
+        code = UserCode.read(env)
+        return _from_code(str(code), code, options)
+    if env in builtin.NAMES:
+        build = builtin.builder(env)
+        return option_tools.call(build, option_tools.checked(build, options, env))
+    import gymnasium
+
+    error = unknown("environment", env, (*builtin.NAMES, *(f"gym:{name}" for name in gymnasium.registry)))
+    raise error if "Did you mean" in str(error) else unknown("environment", env, builtin.NAMES)
+
+
+def _from_code(name: str, code: Any, options: dict[str, Any]) -> Environment:
+    target = target_of(code)
+    made = target
+    if callable(target):
+        options = option_tools.checked(target, options, name)
+        try:
+            made = option_tools.call(target, options)
+        except BellmeshError:
+            raise
+        except Exception as error:
+            raise InputError(f"Making {name} raised {summarise(error)}") from error
+    elif options:
+        raise InputError(f"{name} is already made, so it takes no options.")
+    if isinstance(made, Environment):
+        return made
+    if is_simulator(type(made)):
+        return SimulatorEnvironment(name, code, options)
+    if not hasattr(made, "observation_space"):
+        raise InputError(f"{name} is not a Gymnasium environment, a @bellmesh.simulator or a model.")
+    from ..envs.gym_tables import from_instance
+
+    return from_instance(name, made, code, options)
+
+
+def _remote(url: str, timeout: float | None) -> Environment:
+    from .connection import DEFAULT_TIMEOUT, Endpoint
+    from .env_client import RemoteEnvironment
+    from .security import Credentials, split_address
+
+    timeout = DEFAULT_TIMEOUT if timeout is None else timeout
+    in_range("The timeout", timeout, 0.001)
+    scheme, endpoints = "", []
+    for part in url.split(","):
+        given, _, address = part.strip().rstrip("/").rpartition("://")
+        scheme = given or scheme
+        if scheme not in ("grpc", "grpcs"):
+            raise unknown("scheme", scheme, ("grpc", "grpcs"))
+        split_address(address)
+        endpoints.append(Endpoint(address, scheme == "grpcs", Credentials.for_client(), timeout))
+    return RemoteEnvironment(url, endpoints)

@@ -1,0 +1,104 @@
+"""Converting between our objects and protocol messages."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Array
+from ..core.errors import InputError
+from ..core.objective import Objective
+from ..core.spaces import Box, Discrete, Space, Tuple
+from ..envs.environment import MAX_LANES, Description
+from ..proto import environment_pb2 as pb
+
+MAX_MESSAGE = 256 * 2**20
+_MAX_NAMES = 5_000_000
+_PACKED = {"i": np.dtype("<i4"), "f": np.dtype("<f8"), "b": np.dtype("u1")}
+
+
+def pack(array: Array) -> bytes:
+    return array.astype(_PACKED[array.dtype.kind], copy=False).tobytes()
+
+
+def unpack(data: bytes, like: Array, what: str, rows: int | None = None) -> Array:
+    """Packed rows of the kind that `like` holds: exactly `rows` of them, or else from 1 to all of `like`."""
+    dtype = _PACKED[like.dtype.kind]
+    width = dtype.itemsize * (like.size // len(like))
+    count, extra = divmod(len(data), width)
+    if extra or not (1 <= count <= len(like) if rows is None else count == rows):
+        wanted = f"1 to {len(like)}" if rows is None else rows
+        raise InputError(f"`{what}` has {len(data)} bytes, not {width} for each of {wanted} lanes.")
+    array = np.frombuffer(data, dtype)
+    return array if like.ndim == 1 else array.reshape(count, -1)
+
+
+def lanes_that_fit(description: Description) -> int:
+    """How many lanes one message can carry, with as much again to spare for a snapshot."""
+    spaces = description.observations, description.actions
+    row = 32 + 8 * sum(space.low.size if isinstance(space, Box) else len(space.parts) for space in spaces)
+    if description.masked and not isinstance(description.actions, Box):
+        row += description.actions.size
+    return min(description.max_lanes, MAX_LANES, MAX_MESSAGE // (2 * row))
+
+
+def space_message(space: Space) -> pb.Space:
+    if isinstance(space, Box):
+        return pb.Space(box=pb.Box(low=space.low.tolist(), high=space.high.tolist()))
+    parts = [
+        pb.Discrete(size=part.size, start=part.start, names=part.names if part.size <= _MAX_NAMES else None)
+        for part in space.parts
+    ]
+    return pb.Space(tuple=pb.Tuple(parts=parts)) if isinstance(space, Tuple) else pb.Space(discrete=parts[0])
+
+
+def space_from(message: pb.Space) -> Space:
+    def discrete(part: pb.Discrete) -> Discrete:
+        return Discrete(part.size, part.start, tuple(part.names) or None)
+
+    match message.WhichOneof("kind"):
+        case "discrete":
+            return discrete(message.discrete)
+        case "tuple":
+            return Tuple(tuple(map(discrete, message.tuple.parts)))
+        case "box":
+            return Box(np.array(message.box.low), np.array(message.box.high))
+    raise InputError("A space must be discrete, a tuple or a box, and one was left empty.")
+
+
+def description_message(description: Description, identity: str) -> pb.Description:
+    objective: Any = description.objective
+    return pb.Description(
+        name=description.name,
+        observations=space_message(description.observations),
+        actions=space_message(description.actions),
+        offline=description.mode == "offline",
+        max_lanes=description.max_lanes,
+        masked=description.masked,
+        settable_states=description.settable_states,
+        restorable=description.restorable,
+        objective=objective and pb.Objective(**vars(objective)),
+        costs=description.costs,
+        fast=description.compiled,
+        identity=identity,
+    )
+
+
+def description_from(message: pb.Description, name: str) -> Description:
+    own, actions = message.objective, space_from(message.actions)
+    if message.masked and isinstance(actions, Box):
+        raise InputError("Only discrete actions can be masked.")
+    return Description(
+        name,
+        space_from(message.observations),
+        actions,
+        mode="offline" if message.offline else "online",
+        objective=Objective(own.discount, own.horizon or None, own.average)
+        if message.HasField("objective")
+        else None,
+        masked=message.masked,
+        costs=message.costs,
+        settable_states=min(message.settable_states, 2**31 - 1) * message.offline,
+        restorable=message.restorable and message.offline,
+        compiled=message.fast,
+        max_lanes=max(1, message.max_lanes),
+    )

@@ -1,0 +1,190 @@
+"""A worker: one learner and its lanes, run a round at a time."""
+
+import threading
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..agents import state
+from ..agents.learner import Task
+from ..agents.loop import EPISODES, STEPS, IllegalAction, Trail, interact, interact_holding_gil
+from ..agents.registry import Agent
+from ..core.arrays import Arrays, prefixed, under
+from ..core.errors import BellmeshError, ConnectionLost, InputError
+from ..core.streams import Use, spawn
+from ..envs.environment import Description, Environment, Session
+
+_SLICE_SECONDS = 0.05
+_RETRY_WAITS = (0.0, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4)
+
+
+@dataclass(frozen=True)
+class Job:
+    """Everything that decides what a run learns, other than its length."""
+
+    description: Description
+    """The environment as this run may use it."""
+    agent: Agent
+    task: Task
+    seed: int
+    round_steps: int | None = None
+
+    @property
+    def episode_steps(self) -> int | None:
+        """Exploring starts are only useful if episodes end, so they are cut at about the discount's horizon."""
+        objective = self.task.objective
+        if objective.horizon or not self.description.settable_states:
+            return objective.horizon
+        return round(max(10, 1 / max(0.01, 1 - objective.discount)))
+
+
+@dataclass(frozen=True)
+class Report:
+    change: Arrays
+    """What was learned. A lone worker sends its whole shared state instead."""
+    own: Arrays
+    """The worker's own state, from which any worker can run its next round."""
+    error: BellmeshError | None = None
+    """What cut the round short. The steps before it are sound."""
+
+
+def totals(own: Arrays) -> dict[str, Any]:
+    """A worker's running totals, from its own state."""
+    tally = own["trail.tally"].tolist()
+    return {"steps": tally[STEPS], "total_reward": own["trail.earned"].item(), "episodes": tally[EPISODES]}
+
+
+class Worker:
+    def __init__(self, job: Job, env: Environment, index: int) -> None:
+        self._job, self._env, self._index = job, env, index
+        self._learner = job.agent.build(job.task)
+        self._session: Session | None = None
+        self._trail: Trail | None = None
+        self._round: int | None = None
+        self._slice = job.task.lanes
+        self._stopping = threading.Event()
+
+    def prepare(self, own: Arrays | None) -> Arrays:
+        """Connect and compile, without taking a step. Returns an empty change, for compiling the merge."""
+        self._open(own)
+        self._interact(0, 0)
+        return self._change(state.shared(self._learner))
+
+    def run(self, number: int, steps: int, shared: Arrays, own: Arrays | None) -> Report:
+        """Run round `number` from the given state. Asking twice gives the same answer if lanes can be restored."""
+        in_step, self._round = self._round == number, None
+        waits = iter(_RETRY_WAITS)
+        self._learner = state.load(self._learner, shared)
+        goal = steps + (totals(own)["steps"] if own else 0)
+        resume, reached, error = own, 0, None
+        while True:
+            try:
+                if not in_step:
+                    self._resume(resume)
+                self._advance(goal)
+                snapshot = self._snapshot()
+                self._round = number + 1
+                break
+            except ConnectionLost as lost:
+                self.close()
+                if self._job.description.restorable:
+                    self._learner = state.load(self._learner, shared)
+                elif self._trail is not None:
+                    resume = self._own({})
+                    if totals(resume)["steps"] > reached:
+                        reached, waits = totals(resume)["steps"], iter(_RETRY_WAITS)
+                in_step, wait = False, next(waits, None)
+                if wait is not None and not self._stopping.wait(wait):
+                    continue
+                error = lost
+            except BellmeshError as fault:
+                error = fault
+            if self._trail is None:
+                raise error
+            snapshot = {}
+            break
+        return Report(self._change(shared), self._own(snapshot), error)
+
+    def stop(self) -> None:
+        """From another thread: end the round early."""
+        self._stopping.set()
+
+    def close(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            session.close()
+
+    def _open(self, own: Arrays | None) -> None:
+        job = self._job
+        # Lanes that cannot be restored get new seeds, so that they do not repeat their first episodes.
+        done = totals(own)["steps"] if own and not job.description.restorable else 0
+        self._session = self._env.open(spawn(job.seed, Use.ENVIRONMENT, job.task.lanes, self._index, done))
+        if self._trail is None:
+            self._trail = self._new_trail(self._session)
+
+    def _new_trail(self, session: Session) -> Trail:
+        job = self._job
+        seeds = spawn(job.seed, Use.LEARNER, job.task.lanes, self._index)
+        return Trail.of(session.batch, seeds, job.episode_steps, job.description.settable_states)
+
+    def _resume(self, own: Arrays | None) -> None:
+        """Return to a saved state, or with none to the beginning."""
+        if self._session is None or (own is None and self._trail is not None and self._trail.tally.any()):
+            self.close()
+            self._open(own)
+        assert self._session
+        self._trail = self._new_trail(self._session)
+        if own is None:
+            fresh = self._job.agent.build(self._job.task) if state.kept(self._learner) else None
+            self._learner = state.load(self._learner, state.kept(fresh) if fresh else {})
+        else:
+            self._learner = state.load(self._learner, under("kept.", own))
+            for name, array in self._trail.arrays().items():
+                np.copyto(array, own[f"trail.{name}"])
+        if own is not None and "snapshot" in own:
+            with self._session.faults(self._trail.tally):
+                self._session.restore(own["snapshot"].tobytes())
+        else:
+            self._session.batch.lanes[:] = np.arange(self._job.task.lanes)
+            self._interact(0, self._job.task.lanes)
+
+    def _advance(self, goal: int) -> None:
+        """Work in slices, so that a request to stop is seen. Their length does not affect the result."""
+        assert self._trail is not None
+        lanes = self._job.task.lanes
+        while (left := goal - int(self._trail.tally[STEPS])) and not self._stopping.is_set():
+            began = time.perf_counter()
+            if self._interact(min(left, self._slice), 0):
+                self._learner = self._learner.grown(lanes)
+            elif left >= self._slice:
+                rate = min(8.0, _SLICE_SECONDS / (time.perf_counter() - began))
+                self._slice = lanes * max(1, int(self._slice * rate / lanes))
+
+    def _interact(self, steps: int, restarts: int) -> int:
+        session, trail = self._session, self._trail
+        assert session and trail is not None
+        loop = interact_holding_gil if session.needs_gil else interact
+        with session.faults(trail.tally):
+            try:
+                return loop(session.engine, session.batch, self._learner, trail, steps, restarts)  # type: ignore[no-any-return]
+            except IllegalAction:
+                raise InputError(f"{self._job.agent.name} chose an action that is not legal.") from None
+
+    def _snapshot(self) -> Arrays:
+        assert self._session and self._trail is not None
+        if not self._job.description.restorable:
+            return {}
+        with self._session.faults(self._trail.tally):
+            return {"snapshot": np.frombuffer(self._session.snapshot(), np.uint8)}
+
+    def _own(self, snapshot: Arrays) -> Arrays:
+        assert self._trail is not None
+        arrays = prefixed("kept.", state.kept(self._learner)) | prefixed("trail.", self._trail.arrays())
+        return {name: array.copy() for name, array in arrays.items()} | snapshot
+
+    def _change(self, base: Arrays) -> Arrays:
+        return (
+            state.shared(self._learner) if self._job.task.workers == 1 else state.change(self._learner, base)
+        )
