@@ -34,9 +34,7 @@ class Task:
             raise InputError("A table needs discrete observations and actions.")
         states, actions = self.observations.size, self.actions.size
         if states * actions > MAX_TABLE:
-            raise InputError(
-                f"A table of {states:,} x {actions:,} is past the limit of {MAX_TABLE:,} entries."
-            )
+            raise InputError(f"A table of {states:,} x {actions:,} is past the limit of {MAX_TABLE:,} entries.")
         return states, actions
 
 
@@ -69,9 +67,7 @@ class Estimate:
         actions = known.argmax(axis=1)
         values = np.take_along_axis(known, actions[:, None], axis=1)[:, 0]
         reached = values != -np.inf
-        return cls(
-            np.where(reached, values, np.nan), np.where(reached, actions, -1), np.where(tried, q, np.nan)
-        )
+        return cls(np.where(reached, values, np.nan), np.where(reached, actions, -1), np.where(tried, q, np.nan))
 
 
 @dataclass(frozen=True)
@@ -79,7 +75,7 @@ class Needs:
     """What a learner asks of its problem."""
 
     objectives: tuple[Kind, ...] = ("discounted", "total")
-    longest_round: int = 2**23
+    longest_round: int = 2**24
     """The most steps that a worker should take between merges: under a second's work."""
 
 
@@ -99,7 +95,7 @@ class _Defaults:
         """In Python, after each merge: rebuild the derived arrays."""
 
 
-def learner(cls: Any = None, /, *, needs: Needs = Needs(), **options: bool) -> Any:  # noqa: B008
+def learner(cls: Any = None, /, *, needs: Needs = Needs(), **options: bool) -> Any:
     """Make a NamedTuple a learner. Each array field declares its role: see `agents.state`. It defines:
 
     - `build(task, **options)`, a class method in plain Python;

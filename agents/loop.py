@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Array, Arrays, Flags, Floats, Ints, Seeds
+from ..core.arrays import Array, Arrays, Flags, Floats, Ints, Seeds, unsigned
 from ..core.intrinsics import copy_row, legal_actions, read, write
 from ..core.kernels import kernel
 from ..core.streams import Stream
@@ -114,7 +114,7 @@ def interact(engine: Any, batch: Batch, learner: Any, trail: Trail, steps: int, 
             )
             learner.learn(lane, transition, Stream(trail.counters, lane))
             earned += transition.reward
-            batch.lanes[np.uint64(restarts)] = lane
+            batch.lanes[unsigned(restarts)] = lane
             restarts += terminated | truncated
         trail.earned[0] += earned
         trail.tally[EPISODES] += restarts

@@ -29,17 +29,13 @@ class Policy:
     def deterministic(cls, actions: Ints) -> "Policy":
         """From an action for each state, or for each step and state."""
         steps = len(actions) if actions.ndim == 2 else 1
-        return cls(
-            np.arange(actions.size + 1), actions.ravel().astype(np.int64), np.ones(actions.size), steps
-        )
+        return cls(np.arange(actions.size + 1), actions.ravel().astype(np.int64), np.ones(actions.size), steps)
 
     @classmethod
     def stochastic(cls, probabilities: Floats) -> "Policy":
         """From a probability for each state and action."""
         state, action = np.nonzero(probabilities)
-        return cls(
-            np.searchsorted(state, np.arange(len(probabilities) + 1)), action, probabilities[state, action]
-        )
+        return cls(np.searchsorted(state, np.arange(len(probabilities) + 1)), action, probabilities[state, action])
 
     @classmethod
     def uniform(cls, states: int) -> "Policy":
@@ -71,10 +67,7 @@ class Policy:
         choices, owner, free = np.diff(model.first_pair), model.pair_state, action == ANY_ACTION
         weights = (np.bincount(state[free], probability[free], self.states) / np.maximum(choices, 1))[owner]
         named = ~free & (choices[state] > 0)
-        keys, wanted = (
-            owner.astype(np.int64) * model.actions.size + model.action,
-            state * model.actions.size + action,
-        )
+        keys, wanted = (owner.astype(np.int64) * model.actions.size + model.action, state * model.actions.size + action)
         pair = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
         if (illegal := named & (keys[pair] != wanted)).any():
             at = illegal.argmax()
@@ -82,4 +75,4 @@ class Policy:
                 f"The policy takes the action {model.actions.label(action[at])!r} in state "
                 f"{model.states.label(state[at])!r}, where it is not legal."
             )
-        return weights + np.bincount(pair[named], probability[named], len(keys))  # type: ignore[no-any-return]
+        return weights + np.bincount(pair[named], probability[named], len(keys))

@@ -13,10 +13,7 @@ from ..core.spaces import Box
 from ..core.user_code import UserCode, is_reference, target_of
 from .learner import Task
 
-_HOMES = {
-    "adp": "model_based.adp:ADP",
-    "q-learning": "temporal.q_learning:QLearning",
-}
+_HOMES = {"adp": "model_based.adp:ADP", "q-learning": "temporal.q_learning:QLearning"}
 NAMES = tuple(sorted(_HOMES))
 
 

@@ -98,9 +98,7 @@ def merge(node: T, changes: Sequence[Arrays]) -> T:
             if role is Role.AVERAGED:
                 sharers = np.bincount(np.concatenate([one["index"] for one in own]), minlength=flat.size)
             for one in own:
-                flat[one["index"]] += (
-                    one["by"] / sharers[one["index"]] if role is Role.AVERAGED else one["by"]
-                )
+                flat[one["index"]] += one["by"] / sharers[one["index"]] if role is Role.AVERAGED else one["by"]
     merged = node._replace(**replaced)  # type: ignore[attr-defined]
     return merged.merge(changes) if hasattr(merged, "merge") else merged  # type: ignore[no-any-return]
 
@@ -124,9 +122,7 @@ def _arrays(node: Any, prefix: str = "") -> Iterator[tuple[str, Array, Role]]:
         elif isinstance(value, np.ndarray):
             owner = type(node).__qualname__
             if name not in node.__roles__:
-                raise InputError(
-                    f"{owner}.{name} must be annotated Summed, Averaged, Derived, Kept or Scratch."
-                )
+                raise InputError(f"{owner}.{name} must be annotated Summed, Averaged, Derived, Kept or Scratch.")
             if not value.flags.c_contiguous or not value.ndim:
                 raise InputError(f"{owner}.{name} must be a C-contiguous array with at least one dimension.")
             yield prefix + name, value, node.__roles__[name]

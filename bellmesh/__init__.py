@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from .agents.state import Scratch as Scratch
     from .agents.state import Summed as Summed
     from .agents.state import part as part
-    from .listing import catalogue as catalogue
     from .core.errors import BellmeshError as BellmeshError
     from .core.errors import EnvironmentFault as EnvironmentFault
     from .core.errors import InputError as InputError
@@ -35,8 +34,9 @@ if TYPE_CHECKING:
     from .envs.model import MDP as MDP
     from .envs.simulator import Layout as Layout
     from .envs.simulator import simulator as simulator
-    from .serving import serve_env as serve_env
+    from .listing import catalogue as catalogue
     from .server.resolve import make as make
+    from .serving import serve_env as serve_env
     from .solving import Solution as Solution
     from .solving import solve as solve
     from .training import Run as Run

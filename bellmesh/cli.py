@@ -39,9 +39,7 @@ def _version(asked: bool) -> None:
 
 
 @app.callback()
-def _root(
-    version: Annotated[bool, Option("--version", callback=_version, help="Print the version.")] = False,
-) -> None:
+def _root(version: Annotated[bool, Option("--version", callback=_version, help="Print the version.")] = False) -> None:
     pass
 
 
@@ -59,9 +57,7 @@ def solve(
     env_options: o.EnvOptions = None,
     method: Annotated[str, Option(help="A planner, such as value-iteration or policy-iteration.")] = "auto",
     tolerance: Annotated[float | None, Option(help="The largest error to accept. [default: 1e-6]")] = None,
-    time_limit: Annotated[
-        float | None, Option(metavar="SECONDS", help="Stop then, with a true bound.")
-    ] = None,
+    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="Stop then, with a true bound.")] = None,
     discount: o.Discount = None,
     horizon: o.Horizon = None,
     average: o.Average = False,
@@ -84,9 +80,7 @@ def train(
     agent: Annotated[str, Option(metavar="NAME", help="A built-in learner or FILE.py:Name.")],
     env_options: o.EnvOptions = None,
     agent_options: o.AgentOptions = None,
-    steps: Annotated[
-        int, Option(parser=o.count, metavar="N", help="In all, over workers and lanes.")
-    ] = 1_000_000,
+    steps: Annotated[int, Option(parser=o.count, metavar="N", help="In all, over workers and lanes.")] = 1_000_000,
     mode: o.Mode = None,
     discount: o.Discount = None,
     horizon: o.Horizon = None,
@@ -96,9 +90,7 @@ def train(
     lanes: Annotated[
         int | None, Option(help="Open episodes for each worker. The default suits the environment.")
     ] = None,
-    round_steps: Annotated[
-        int | None, Option(help="Each worker's steps between merges. By default they grow.")
-    ] = None,
+    round_steps: Annotated[int | None, Option(help="Each worker's steps between merges. By default they grow.")] = None,
     backend: o.Backend = None,
     address: o.Address = None,
     env_servers: Annotated[int, Option(help="Start this many environment services and learn over gRPC.")] = 0,
@@ -156,6 +148,7 @@ def _terminate(number: int, frame: Any) -> NoReturn:
 
 
 def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Failures reach the user through our own messages.
     handler = logging.StreamHandler()
     logging.getLogger("bellmesh").addHandler(handler)
     logging.getLogger("bellmesh").setLevel(logging.INFO)
@@ -166,8 +159,5 @@ def main() -> None:
     except (BellmeshError, MemoryError) as error:
         if os.environ.get("BELLMESH_TRACEBACK"):
             raise
-        print(
-            f"Error: {error if isinstance(error, BellmeshError) else f'Out of memory. {error}'}",
-            file=sys.stderr,
-        )
+        print(f"Error: {error if isinstance(error, BellmeshError) else f'Out of memory. {error}'}", file=sys.stderr)
         sys.exit(getattr(error, "exit_status", 1))

@@ -47,15 +47,9 @@ def _load_job(context: typer.Context, path: Path | None) -> None:
             raise unknown(f"key in {path.name}:", key, map(str, known))
         many = getattr(known[key], "multiple", False)
         if (key in _TABLES) != isinstance(value, dict) or (isinstance(value, list) and not many):
-            raise InputError(
-                f"In {path.name}, {key} must be {'a table' if key in _TABLES else 'a single value'}."
-            )
+            raise InputError(f"In {path.name}, {key} must be {'a table' if key in _TABLES else 'a single value'}.")
         if key not in _TABLES:  # As text, a value is checked just as it is on the command line.
-            job[key] = (
-                [str(item) for item in (value if isinstance(value, list) else [value])]
-                if many
-                else str(value)
-            )
+            job[key] = [str(item) for item in (value if isinstance(value, list) else [value])] if many else str(value)
     context.meta["tables"] = {key: job.pop(key) for key in _TABLES if key in job}
     context.default_map = job
 
@@ -70,15 +64,14 @@ def keywords(context: typer.Context) -> dict[str, Any]:
 
 def _flat(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """TOML reads the key `a.b` as a table within a table."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat
 
 
 Env = Annotated[
-    str,
-    Argument(metavar="ENV", help="A built-in name, gym:ID, a model file, FILE.py:Name or grpc://HOST:PORT."),
+    str, Argument(metavar="ENV", help="A built-in name, gym:ID, a model file, FILE.py:Name or grpc://HOST:PORT.")
 ]
 EnvOptions = Annotated[
     list[str] | None, Option("-e", "--env-option", metavar="KEY=VALUE", help="An option of the environment.")
@@ -97,8 +90,7 @@ Out = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Config = Annotated[
-    Path | None,
-    Option(metavar="JOB.toml", help="A file of these options.", callback=_load_job, is_eager=True),
+    Path | None, Option(metavar="JOB.toml", help="A file of these options.", callback=_load_job, is_eager=True)
 ]
 Mode = Annotated[str | None, Option(metavar="offline|online", help="By default offline for a simulator.")]
 Timeout = Annotated[

@@ -19,10 +19,11 @@ _LARGEST_GRID = 14
 
 def solution_text(solution: "Solution") -> str:
     what = "Average per step" if solution.gain is not None else f"Optimal {worth(solution)} from the start"
+    bound = rounded_up(solution.error_bound)
     verdict = "" if solution.converged else " Not converged: the tolerance was missed."
     return paragraphs(
         solution,
-        f"{what}: {number(solution.start_value)}, with an error of at most {rounded_up(solution.error_bound)}.{verdict}\n"
+        f"{what}: {number(solution.start_value)}, with an error of at most {bound}.{verdict}\n"
         f"{solution.iterations:,} iterations in {solution.seconds:.3g} s.",
         tables_text(solution),
     )
@@ -30,8 +31,8 @@ def solution_text(solution: "Solution") -> str:
 
 def run_text(run: "Run") -> str:
     lines = [
-        f"{run.agent}, {run.mode}: {run.steps:,} steps in {run.seconds:.3g} s ({run.steps / run.seconds:,.0f} a second), "
-        f"{plural(run.workers, 'worker')} x {plural(run.lanes, 'lane')}.",
+        f"{run.agent}, {run.mode}: {run.steps:,} steps in {run.seconds:.3g} s "
+        f"({run.steps / run.seconds:,.0f} a second), {plural(run.workers, 'worker')} x {plural(run.lanes, 'lane')}.",
         f"Total {'cost' if run.costs else 'reward'} while learning: {number(run.total_reward)}.",
     ]
     if run.policy_value is not None and run.optimal_value is not None:
@@ -53,17 +54,10 @@ def catalogue_text(catalogue: dict[str, dict[str, Any]]) -> str:
     for heading, entries in catalogue.items():
         lines.append(f"{heading.capitalize()} (set options with -{heading[0]} KEY=VALUE)")
         for name, entry in entries.items():
-            options = " ".join(
-                f"{key}={'' if value is None else value}" for key, value in entry["options"].items()
-            )
-            lines += [
-                f"  {name}",
-                *(line for text in (entry["summary"], options) for line in _indented(text)),
-            ]
+            options = " ".join(f"{key}={'' if value is None else value}" for key, value in entry["options"].items())
+            lines += [f"  {name}", *(line for text in (entry["summary"], options) for line in _indented(text))]
         lines.append("")
-    return "\n".join(
-        [*lines, "An environment can also be gym:ID, a model file, FILE.py:Name or grpc://HOST:PORT."]
-    )
+    return "\n".join([*lines, "An environment can also be gym:ID, a model file, FILE.py:Name or grpc://HOST:PORT."])
 
 
 def tables_text(result: "Tables") -> str:
@@ -78,17 +72,13 @@ def tables_text(result: "Tables") -> str:
         ending = set() if model.terminal is None else _exits(model)
 
         def cell(state: int) -> str:
-            return f"{number(result.values[state], '.3f')} {' ' if state in ending else _ARROWS.get(action(state), ' ')}"
+            return (
+                f"{number(result.values[state], '.3f')} {' ' if state in ending else _ARROWS.get(action(state), ' ')}"
+            )
 
-        return aligned(
-            [[cell(state) if state >= 0 else "#   " for state in row] for row in model.grid.tolist()]
-        )
-    rows = [
-        [states.label(s), number(result.values[s]), action(s)] for s in range(min(states.size, _MOST_ROWS))
-    ]
-    more = f"\n... and {states.size - _MOST_ROWS:,} more states: use --out or --json." * (
-        states.size > _MOST_ROWS
-    )
+        return aligned([[cell(state) if state >= 0 else "#   " for state in row] for row in model.grid.tolist()])
+    rows = [[states.label(s), number(result.values[s]), action(s)] for s in range(min(states.size, _MOST_ROWS))]
+    more = f"\n... and {states.size - _MOST_ROWS:,} more states: use --out or --json." * (states.size > _MOST_ROWS)
     return aligned([["state", worth(result), "" if first is None else "action"], *rows], left=(0, 2)) + more
 
 
@@ -99,9 +89,7 @@ def paragraphs(result: "Result", *parts: str) -> str:
 def aligned(rows: Sequence[Sequence[str]], left: tuple[int, ...] = ()) -> str:
     rows = [["".join(c if c.isprintable() else repr(c)[1:-1] for c in cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    padded = (
-        [(cell.ljust if i in left else cell.rjust)(widths[i]) for i, cell in enumerate(row)] for row in rows
-    )
+    padded = ([(cell.ljust if i in left else cell.rjust)(widths[i]) for i, cell in enumerate(row)] for row in rows)
     return "\n".join("  ".join(row).rstrip() for row in padded)
 
 
@@ -141,9 +129,7 @@ def progress_bar(total: int, unit: str = "steps") -> Iterator[Callable[[int], No
         progress.TextColumn(f"{{task.completed:,}} {unit}"),
         progress.TimeRemainingColumn(),
     )
-    with progress.Progress(
-        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
-    ) as bar:
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("", total=total)
         yield lambda done: bar.update(task, completed=done)
 
@@ -155,6 +141,4 @@ def _indented(text: str) -> list[str]:
 def _exits(model: Any) -> set[int]:
     """The states in which every action ends the episode."""
     first = model.first_outcome[model.first_pair]
-    return {
-        state for state in range(model.states.size) if model.terminal[first[state] : first[state + 1]].all()
-    }
+    return {state for state in range(model.states.size) if model.terminal[first[state] : first[state + 1]].all()}

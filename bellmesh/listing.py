@@ -13,9 +13,7 @@ def catalogue() -> dict[str, dict[str, Any]]:
     """The built-in environments and agents: for each, a summary and its options with their defaults."""
     agents = {name: registry.learner_class(name) for name in registry.NAMES}
     return {
-        "environments": {
-            name: _entry(builtin.builder(name), builtin.builder(name), 0) for name in builtin.NAMES
-        },
+        "environments": {name: _entry(builtin.builder(name), builtin.builder(name), 0) for name in builtin.NAMES},
         "agents": {name: _entry(cls, cls.build, 1) for name, cls in agents.items()},
     }
 

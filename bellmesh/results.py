@@ -83,11 +83,7 @@ class Tables(Result):
             with folder.writing("q_values.csv") as file:
                 write_csv(
                     file,
-                    {
-                        "state": names_of(states, entries[0]),
-                        "action": names_of(actions, entries[1]),
-                        worth: entries[2],
-                    },
+                    {"state": names_of(states, entries[0]), "action": names_of(actions, entries[1]), worth: entries[2]},
                 )
         super().save(folder)
 
@@ -99,9 +95,7 @@ class Tables(Result):
         states, actions = self.spaces
         if name == "policy":
             labels = [*actions.labels(), None]
-            return dict(
-                zip(states.labels(), (labels[i] for i in (value - start_of(actions)).tolist()), strict=True)
-            )
+            return dict(zip(states.labels(), (labels[i] for i in (value - start_of(actions)).tolist()), strict=True))
         if isinstance(value, np.ndarray):
             return dict(zip(states.labels(), plain(value), strict=True))
         return plain(value)

@@ -51,26 +51,19 @@ def solve(
     environment = resolve(env, env_options)
     model, name = environment.model, environment.description.name
     if model is None:
-        raise InputError(
-            f"{name} has no transition table that can be trusted, so it cannot be solved. Use `train`."
-        )
+        raise InputError(f"{name} has no transition table that can be trusted, so it cannot be solved. Use `train`.")
     objective = choose_objective(model.objective, discount, horizon, average)
     with contextlib.ExitStack() as stack:
         if out is not None:
-            settings = {
-                "command": "solve",
-                "environment_identity": model.identity,
-                "objective": str(objective),
-            }
+            settings = {"command": "solve", "environment_identity": model.identity, "objective": str(objective)}
             folder = stack.enter_context(RunFolder(out, settings))
         with stopwatch() as elapsed:
             found = plan(model, objective, method, tolerance, time_limit)
             tables = table_fields(environment, found.values, found.actions)
         notes = model.notes
-        if objective.kind == "total" and len(lost := np.flatnonzero(np.isnan(found.values))):
-            notes += (
-                f"No policy is sure to end from these states, so they have no value: {some(map(model.states.label, lost))}.",
-            )
+        if objective.kind == "total" and len(lost := np.flatnonzero(np.isnan(found.values)).tolist()):
+            names = some(map(model.states.label, lost))
+            notes += (f"No policy is sure to end from these states, so they have no value: {names}.",)
         start_value = shown(environment, found.start_value)
         solution = Solution(
             environment=name,

@@ -96,7 +96,7 @@ def train(
     The same seed, workers and lanes give the same tables on every back end. With `out`, the same call
     continues an unfinished run, and more steps extend it.
     """
-    steps = int(steps) if isinstance(steps, float) and steps.is_integer() else steps
+    steps = int(steps) if isinstance(steps, float) and steps % 1 == 0 else steps
     in_range("steps", steps, 1, 2**62, whole=True)
     in_range("seed", seed, 0, whole=True)
     in_range("workers", workers, 1, MAX_WORKERS, whole=True)
@@ -106,9 +106,7 @@ def train(
     learner, environment = Agent.named(agent, agent_options), resolve(env, env_options, timeout)
     description = in_mode(environment.description, mode)
     if env_servers and hasattr(environment, "endpoints"):
-        raise InputError(
-            f"{description.name} is already a server, so there are no environment servers to start."
-        )
+        raise InputError(f"{description.name} is already a server, so there are no environment servers to start.")
     if lanes is None and env_servers:
         from .server.env_client import lanes_over_grpc
 
@@ -116,9 +114,7 @@ def train(
     lanes = environment.default_lanes(description.mode) if lanes is None else lanes
     in_range(f"lanes for {description.name}", lanes, 1, description.max_lanes, whole=True)
     objective = choose_objective(description.objective, discount, horizon, average)
-    task = Task(
-        description.observations, description.actions, objective, description.mode, int(lanes), int(workers)
-    )
+    task = Task(description.observations, description.actions, objective, description.mode, int(lanes), int(workers))
     job = Job(description, learner, task, int(seed), round_steps)
     progress = Progress.of(job)
 
@@ -137,9 +133,7 @@ def train(
                 open_backend(backend, address, workers + env_servers) as hosts,
                 Crew(hosts, job, environment, env_servers, timeout) as crew,
             ):
-                Coordinator(job, crew, progress, folder.save_checkpoint if folder else None).run(
-                    steps, after_round
-                )
+                Coordinator(job, crew, progress, folder.save_checkpoint if folder else None).run(steps, after_round)
             if folder:
                 folder.write_arrays(FINAL, progress.arrays())
         run = _scored(_run(job, environment, progress), job)
@@ -181,11 +175,7 @@ def _stored(folder: RunFolder, job: Job, steps: int) -> Progress | None:
     if not checkpoint:
         return None
     progress = Progress.of(job, checkpoint)
-    cut = (
-        ""
-        if job.description.restorable
-        else " The environment cannot be restored, so its open episodes are cut off."
-    )
+    cut = "" if job.description.restorable else " The environment cannot be restored, so its open episodes are cut off."
     log.info("Continuing from step %s.%s", f"{progress.steps:,}", cut)
     return progress
 

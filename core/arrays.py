@@ -1,5 +1,6 @@
 """Names for the array types used throughout."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +12,11 @@ Ints: TypeAlias = NDArray[np.integer[Any]]
 Flags: TypeAlias = NDArray[np.bool_]
 Seeds: TypeAlias = NDArray[np.uint64]
 Arrays: TypeAlias = dict[str, Array]
+
+# Casts for kernels. An index that is known not to be negative spares a check at every use.
+signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+unsigned: Callable[[Any], int] = np.uint64  # type: ignore[assignment]
+small: Callable[[Any], int] = np.uint32  # type: ignore[assignment]
 
 
 def read_only(array: Array) -> Array:

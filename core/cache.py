@@ -26,9 +26,7 @@ from .fingerprint import fingerprint
 _UNUSED_SECONDS = 30 * 24 * 3600
 # These decide how code is generated without being mentioned by it.
 _MACHINERY = hashlib.sha256(
-    b"".join(
-        Path(__file__).with_name(name).read_bytes() for name in ("cache.py", "kernels.py", "intrinsics.py")
-    )
+    b"".join(Path(__file__).with_name(name).read_bytes() for name in ("cache.py", "kernels.py", "intrinsics.py"))
 ).hexdigest()
 
 
@@ -46,7 +44,6 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
         self._options = options
 
     def load_overload(self, signature: tuple[Any, ...], context: Any) -> Any:
-        context.refresh()
         path = self._path(signature, context.codegen())
         try:
             stored = path.read_bytes()
@@ -56,6 +53,8 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
             return None
         with contextlib.suppress(OSError):
             os.utime(path)
+        if b"NRT_" in stored:  # Code that allocates needs Numba's runtime, which takes 0.3 s to set up.
+            context.refresh()
         code, descriptor, environment, returned, reload, others = pickle.loads(stored[32:])
         descriptor.argtypes = signature
         called = typing.signature(returned, *signature)
@@ -71,9 +70,7 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
         descriptor = copy.copy(descriptor)
         descriptor.argtypes = None
         others = [other for other in others if other.globals["__name__"].startswith("numba")]
-        payload = numba.core.serialize.dumps(
-            (code, descriptor, environment, called.return_type, reload, others)
-        )
+        payload = numba.core.serialize.dumps((code, descriptor, environment, called.return_type, reload, others))
         path = self._path(signature, compiled.codegen)
         with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -63,8 +63,7 @@ def _parts(value: Any, names: tuple[str, ...]) -> tuple[str, list[Any]]:
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         return value.__qualname__, [value.__code__, value.__defaults__, *cells, *read]
     if isinstance(value, type):
-        members = vars(value)
-        parts = [members.get("_fields"), *members.get("__kernels__", {}).items()]
+        parts = [vars(value).get("_fields"), *vars(value).get("__kernels__", {}).items()]
         return value.__qualname__, parts + (list(value) if issubclass(value, enum.Enum) else [])
     # Our kernels, Numba's dispatchers and its vectorised functions all keep their source function.
     function = getattr(value, "py_func", None) or getattr(value, "__wrapped__", None)

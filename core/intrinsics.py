@@ -65,9 +65,7 @@ def legal_actions(choices: Any, masks: Flags | None, lane: int) -> Any:
 def _legal_actions(choices: Any, masks: Any, lane: Any) -> Any:
     unmasked = isinstance(masks, types.NoneType)
     if not isinstance(choices, types.BaseTuple):
-        return (
-            (lambda choices, masks, lane: choices) if unmasked else lambda choices, masks, lane: masks[lane]
-        )
+        return (lambda choices, masks, lane: choices) if unmasked else lambda choices, masks, lane: masks[lane]
     size = len(choices)
     every = (True,) * size
     if unmasked:

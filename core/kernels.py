@@ -155,6 +155,8 @@ def _bound_template(callee: Any) -> Any:
             return callee.get_call_type(self.context, args, keywords).as_method()
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if len(args) < len(signature.args):  # Numba takes a tuple with no fields for no receiver at all.
+            args = context.get_constant_null(signature.args[0]), *args
         result = context.get_function(callee, signature)(builder, args)
         return imputils.impl_ret_new_ref(context, builder, signature.return_type, result)
 

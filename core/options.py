@@ -46,9 +46,7 @@ def parameters(function: Callable[..., Any], skip: int = 0) -> dict[str, inspect
     return found
 
 
-def checked(
-    function: Callable[..., Any], options: Mapping[str, Any], owner: str, skip: int = 0
-) -> dict[str, Any]:
+def checked(function: Callable[..., Any], options: Mapping[str, Any], owner: str, skip: int = 0) -> dict[str, Any]:
     """`options` converted to the types that `function` declares. `owner` names it in errors."""
     known = parameters(function, skip)
     takes_any = any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
@@ -111,8 +109,6 @@ def _convert(value: Any, kind: Any, what: str) -> Any:
     import pydantic
 
     try:
-        return pydantic.TypeAdapter(kind, config=pydantic.ConfigDict(allow_inf_nan=False)).validate_python(
-            value
-        )
+        return pydantic.TypeAdapter(kind, config=pydantic.ConfigDict(allow_inf_nan=False)).validate_python(value)
     except pydantic.ValidationError as error:
         raise InputError(f"{what} cannot be {value!r}: {error.errors()[0]['msg'].lower()}.") from None

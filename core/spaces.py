@@ -87,7 +87,7 @@ class Tuple:
 
     def values(self, indices: Ints) -> Ints:
         offsets = np.unravel_index(indices, [part.size for part in self.parts])
-        return np.stack(offsets, axis=-1) + [part.start for part in self.parts]
+        return np.stack([offset + part.start for offset, part in zip(offsets, self.parts, strict=True)], axis=-1)
 
 
 @dataclass(frozen=True, eq=False)

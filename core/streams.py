@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .arrays import Seeds
+from .arrays import Seeds, signed
 from .kernels import kernel
 
 _INCREMENT = np.uint64(0x9E3779B97F4A7C15)
@@ -23,7 +23,7 @@ class Use(enum.IntEnum):
 
 def spawn(seed: int, use: Use, count: int, *key: int) -> Seeds:
     """Counters for `count` streams. The first few do not depend on how many are asked for."""
-    return np.random.SeedSequence(seed, spawn_key=(use, *key)).generate_state(count, np.uint64)
+    return np.asarray(np.random.SeedSequence(seed, spawn_key=(use, *key)).generate_state(count, np.uint64), np.uint64)
 
 
 @kernel
@@ -44,11 +44,11 @@ class Stream(NamedTuple):
     def halves(self) -> tuple[int, int]:
         """Two independent integers below 2**32, from one draw."""
         x = self.bits()
-        return np.int64(x >> np.uint64(32)), np.int64(x & np.uint64(0xFFFFFFFF))  # type: ignore[return-value]
+        return signed(x >> np.uint64(32)), signed(x & np.uint64(0xFFFFFFFF))
 
     def uniform(self) -> float:
         """A number in [0, 1)."""
-        return float(np.int64(self.bits() >> np.uint64(11))) * 2.0**-53
+        return float(signed(self.bits() >> np.uint64(11))) * 2.0**-53
 
     def below(self, n: int) -> int:
         """An integer from 0 to n - 1, for n up to 2**31."""

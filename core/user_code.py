@@ -103,9 +103,7 @@ class _Neighbours(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self._hidden = [(i, entry) for i, entry in enumerate(sys.path) if Path(entry).absolute() == folder]
         sys.path[:] = [entry for entry in sys.path if Path(entry).absolute() != folder]
 
-    def find_spec(
-        self, name: str, path: Any = None, target: Any = None
-    ) -> importlib.machinery.ModuleSpec | None:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
         stem = name.replace(".", "/")
         for key in (f"{stem}/__init__", stem):
             file = self._folder / f"{key}.py"

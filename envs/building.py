@@ -55,7 +55,7 @@ def from_transitions(
     For readers of files: `slack` is how far each probability may have been rounded, and `locate` names the
     line of an entry.
     """
-    given = {"state": state, "action": action, "next_state": next_state, "probability": probability}
+    given: dict[str, Any] = {"state": state, "action": action, "next_state": next_state, "probability": probability}
     given |= {"reward": reward, "terminal": terminal, "noise": noise, "slack": slack}
     present = {key: _numbers(value, key) for key, value in given.items() if value is not None}
     try:
@@ -121,11 +121,9 @@ def from_arrays(
         if P.ndim != 3 or P.shape[0] != P.shape[2] or rewards.shape not in (P.shape, P.shape[:2]):
             raise InputError(f"Dense P must be (S, A, S) and R (S, A), not {P.shape} and {rewards.shape}.")
         if rewards.ndim == 3:
-            where = np.nonzero(P)
-            spaces = {"states": states or P.shape[0], "actions": actions or P.shape[1]}
-            return from_transitions(
-                *where, P[where], rewards[where], name=name, costs=costs, **spaces, **more
-            )
+            at = state, action, next_state = np.nonzero(P)
+            more |= {"states": states or P.shape[0], "actions": actions or P.shape[1], "name": name, "costs": costs}
+            return from_transitions(state, action, next_state, P[at], rewards[at], **more)
         P = P.reshape(-1, P.shape[2])
     if rewards.ndim != 2 or P.shape != (rewards.size, rewards.shape[0]) or not rewards.size:
         raise InputError(f"Sparse P must be (S * A, S) and R (S, A), not {P.shape} and {rewards.shape}.")
@@ -181,9 +179,7 @@ def _finish(
         pair = int(np.searchsorted(first, outcome, side="right")) - 1
         state = draft.states.label(int(np.searchsorted(draft.first_pair, pair, side="right")) - 1)
         place = locate(int(outcome)) if locate else draft.name
-        return InputError(
-            f"{place}: state {state!r}, action {draft.actions.label(draft.action[pair])!r}: {problem}."
-        )
+        return InputError(f"{place}: state {state!r}, action {draft.actions.label(draft.action[pair])!r}: {problem}.")
 
     if not (probability.min() >= 0 and probability.max() <= 1 + SUM_TOLERANCE):
         bad = np.argmin((probability >= 0) & (probability <= 1 + SUM_TOLERANCE))
@@ -198,9 +194,7 @@ def _finish(
     sums = np.add.reduceat(probability, first[:-1])
     if (worst := max(sums.max() - 1, 1 - sums.min())) > _EPSILON * np.diff(first).max():
         error = np.abs(sums - 1)
-        allowed = (
-            SUM_TOLERANCE if slack is None else np.maximum(SUM_TOLERANCE, np.add.reduceat(slack, first[:-1]))
-        )
+        allowed = SUM_TOLERANCE if slack is None else np.maximum(SUM_TOLERANCE, np.add.reduceat(slack, first[:-1]))
         if (wrong := error > allowed).any():
             bad = np.argmax(wrong)
             raise refuse(first[bad], f"the probabilities sum to {sums[bad]:.10g}, not 1")
@@ -260,9 +254,7 @@ def start_distribution(start: ArrayLike | None, has_action: Flags, model: MDP) -
     if weights.shape != (size,) or not (weights >= 0).all() or not abs(weights.sum() - 1) <= SUM_TOLERANCE:
         raise InputError(f"{model.name}: the start must be a state, or {size} probabilities that sum to 1.")
     if (stuck := (weights > 0) & ~has_action).any():
-        raise InputError(
-            f"{model.name}: the start state {model.states.label(int(stuck.argmax()))!r} has no actions."
-        )
+        raise InputError(f"{model.name}: the start state {model.states.label(int(stuck.argmax()))!r} has no actions.")
     return np.asarray(weights / weights.sum())
 
 

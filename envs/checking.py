@@ -144,8 +144,7 @@ class CheckedSession(Session):
         self.description = description
         self.batch = Batch.empty(description, lanes)
         self.raw = self.batch._replace(
-            observation=value_array(description.observations, lanes),
-            action=value_array(description.actions, lanes),
+            observation=value_array(description.observations, lanes), action=value_array(description.actions, lanes)
         )
 
     def drive(self, inner: Any) -> None:

@@ -37,7 +37,5 @@ def write_csv(file: BinaryIO, columns: Mapping[str, Any]) -> None:
     """NaN is left blank. Text must already be `guarded`."""
     frame = pl.DataFrame(dict(columns)).fill_nan(None)
     # Excel reads UTF-8 as such only after a byte-order mark, which other programs do not expect.
-    accented = any(
-        column.str.contains(r"[^\x00-\x7f]").any() for column in frame if column.dtype == pl.String
-    )
+    accented = any(column.str.contains(r"[^\x00-\x7f]").any() for column in frame if column.dtype == pl.String)
     frame.write_csv(file, include_bom=accented)

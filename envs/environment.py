@@ -123,7 +123,7 @@ class Session(abc.ABC):
             raise InputError("The snapshot is not from this environment with this number of lanes.")
         source = io.BytesIO(snapshot)
         for array in arrays:
-            array.flat = np.frombuffer(source.read(array.nbytes), array.dtype)
+            array.reshape(-1)[:] = np.frombuffer(source.read(array.nbytes), array.dtype)
 
     def close(self) -> None:  # noqa: B027
         """Release whatever the lanes hold."""

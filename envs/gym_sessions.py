@@ -22,16 +22,12 @@ def convert_space(space: Any, name: str) -> Space:
     if isinstance(space, spaces.Discrete):
         return Discrete(int(space.n), int(space.start))
     if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1:
-        return Tuple(
-            tuple(Discrete(int(n), int(start)) for n, start in zip(space.nvec, space.start, strict=True))
-        )
+        return Tuple(tuple(Discrete(int(n), int(start)) for n, start in zip(space.nvec, space.start, strict=True)))
     if isinstance(space, spaces.Tuple) and all(isinstance(part, spaces.Discrete) for part in space.spaces):
         return Tuple(tuple(Discrete(int(part.n), int(part.start)) for part in space.spaces))  # type: ignore[attr-defined]
     if isinstance(space, spaces.Box):
         return Box(space.low, space.high)
-    raise InputError(
-        f"{name} has the space {space}. Use Discrete, MultiDiscrete, a Tuple of Discrete, or Box."
-    )
+    raise InputError(f"{name} has the space {space}. Use Discrete, MultiDiscrete, a Tuple of Discrete, or Box.")
 
 
 class GymEnvironment(Environment):
@@ -86,9 +82,7 @@ class _GymSession(CheckedSession):
         steps = [env.step for env in self._envs]
         actions = _rows(self.raw.action, self._envs[0].action_space)
         observations, masked = self._observations, self.description.masked
-        rewards, terminated, truncated = (
-            a.data for a in (self.raw.reward, self.raw.terminated, self.raw.truncated)
-        )
+        rewards, terminated, truncated = (a.data for a in (self.raw.reward, self.raw.terminated, self.raw.truncated))
 
         def step(count: int) -> None:
             for lane in range(count):
@@ -96,9 +90,7 @@ class _GymSession(CheckedSession):
                 try:
                     observations[lane], rewards[lane], terminated[lane], truncated[lane], info = reply
                 except (TypeError, ValueError, OverflowError):
-                    raise self._malformed(
-                        reply, "(observation, reward, terminated, truncated, info)"
-                    ) from None
+                    raise self._malformed(reply, "(observation, reward, terminated, truncated, info)") from None
                 if masked and not terminated[lane]:
                     self._read_mask(lane, info)
 
@@ -118,7 +110,7 @@ class _GymSession(CheckedSession):
 
     def _read_mask(self, lane: int, info: Any) -> None:
         assert self.raw.legal is not None
-        mask = self._masks[lane](info) if self._masks[lane] else None
+        mask: Any = self._masks[lane](info) if self._masks[lane] else None
         if np.shape(mask) != self.raw.legal.shape[1:]:
             raise EnvironmentFault(
                 f"{self.description.name} gave the action mask {mask!r}, not a flag for each action."
@@ -127,9 +119,7 @@ class _GymSession(CheckedSession):
 
     def _malformed(self, reply: Any, form: str) -> EnvironmentFault:
         name, space = self.description.name, self.description.observations
-        return EnvironmentFault(
-            f"{name} returned {reply!r:.200}, which is not {form} with an observation in {space}."
-        )
+        return EnvironmentFault(f"{name} returned {reply!r:.200}, which is not {form} with an observation in {space}.")
 
 
 def _pair(reply: Any) -> tuple[Any, Any]:
@@ -142,7 +132,7 @@ def _mask_reader(env: Any, info: Any) -> Callable[[Any], Any] | None:
     inner = getattr(env, "unwrapped", env)
     for owner in (env, inner):
         if method := getattr(owner, "action_masks", None):
-            return lambda info: method()  # noqa: B023
+            return lambda info: method()
     # Taxi's mask marks the actions that change something. The others are legal too.
     if isinstance(info, dict) and "action_mask" in info and type(inner).__name__ != "TaxiEnv":
         return lambda info: info.get("action_mask")

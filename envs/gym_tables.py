@@ -52,9 +52,7 @@ def _copy(code: Any) -> Any:
     try:
         return copy.deepcopy(target_of(code))
     except Exception as error:
-        raise InputError(
-            f"This environment cannot be copied ({error}). Pass its class or a factory."
-        ) from error
+        raise InputError(f"This environment cannot be copied ({error}). Pass its class or a factory.") from error
 
 
 def table_of(env: gym.Env[Any, Any], name: str) -> MDP | None:
@@ -65,13 +63,9 @@ def table_of(env: gym.Env[Any, Any], name: str) -> MDP | None:
             step_limit = env._max_episode_steps
         env = env.env  # type: ignore[attr-defined]
     table: Any = env
-    if f"{type(env).__module__}.{type(env).__name__}" not in _TABLES or getattr(
-        env, "fickle_passenger", False
-    ):
+    if f"{type(env).__module__}.{type(env).__name__}" not in _TABLES or getattr(env, "fickle_passenger", False):
         return None
-    rows = [
-        (s, a, *outcome) for s, row in table.P.items() for a, outcomes in row.items() for outcome in outcomes
-    ]
+    rows = [(s, a, *outcome) for s, row in table.P.items() for a, outcomes in row.items() for outcome in outcomes]
     state, action, probability, next_state, reward, terminal = np.array(rows, dtype=float).T
     return from_transitions(
         *(state, action, next_state, probability, reward),

@@ -112,7 +112,7 @@ class MDP(Environment):
             self.states,
             self.actions,
             objective=self.objective,
-            masked=len(self.action) < np.count_nonzero(np.diff(self.first_pair)) * self.actions.size,
+            masked=len(self.action) < len(self.live_states) * self.actions.size,
             costs=self.costs,
             settable_states=len(self.live_states),
             restorable=True,
@@ -128,7 +128,7 @@ class MDP(Environment):
 
     @functools.cached_property
     def simulator(self) -> TableSimulator:
-        return TableSimulator.of(self)  # type: ignore[no-any-return]
+        return TableSimulator.of(self)
 
     @property
     def live_states(self) -> Ints:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Array, Floats, Ints, Seeds, read_only
+from ..core.arrays import Array, Floats, Ints, Seeds, read_only, signed, small, unsigned
 from ..core.errors import InputError
 from ..core.intrinsics import read
 from ..core.kernels import kernel
@@ -34,9 +34,9 @@ class AliasTable(NamedTuple):
     def draw(self, row: int, rng: Stream) -> tuple[int, float]:
         pick, coin = rng.halves()
         first = read(self.first, row)
-        slot = np.uint64(first + ((pick * (read(self.first, row + 1) - first)) >> 32))
-        chosen = self.outcomes[slot, np.uint64(coin >= self.outcomes[slot, 0]["threshold"])]
-        return np.int64(chosen["target"]), chosen["reward"]  # type: ignore[return-value]
+        slot = unsigned(first + ((pick * (read(self.first, row + 1) - first)) >> 32))
+        chosen = self.outcomes[slot, unsigned(coin >= self.outcomes[slot, 0]["threshold"])]
+        return signed(chosen["target"]), chosen["reward"]
 
     @classmethod
     def of(cls, first: Ints, probability: Floats, target: Ints, reward: Floats) -> "AliasTable":
@@ -45,9 +45,7 @@ class AliasTable(NamedTuple):
         first = first.astype(np.uint32)
         widest = int(np.diff(first).max())
         scratch = np.empty(widest), np.empty(widest, np.int64)
-        _fill_slots(
-            first, read_only(probability), target.astype(np.uint32), read_only(reward), outcomes, *scratch
-        )
+        _fill_slots(first, read_only(probability), target.astype(np.uint32), read_only(reward), outcomes, *scratch)
         return cls(read_only(first), read_only(outcomes))
 
 
@@ -59,28 +57,28 @@ def _fill_slots(
     for row in range(len(first) - 1):
         offset = read(first, row)
         size = read(first, row + 1) - offset
-        small, large = 0, size
+        short, large = 0, size
         for i in range(size):
             share[i] = probability[offset + i] * size
             for side in range(2):
                 outcomes[offset + i, side]["target"] = target[offset + i]
                 outcomes[offset + i, side]["reward"] = reward[offset + i]
             if share[i] < 1:
-                work[small] = i
-                small += 1
+                work[short] = i
+                short += 1
             else:
                 large -= 1
                 work[large] = i
-        while small > 0 and large < size:
-            small -= 1
-            needy, donor = work[small], work[large]
+        while short > 0 and large < size:
+            short -= 1
+            needy, donor = work[short], work[large]
             outcomes[offset + needy, 0]["threshold"] = min(share[needy] * 2.0**32 + 0.5, 2.0**32 - 1)
             outcomes[offset + needy, 1]["target"] = target[offset + donor]
             outcomes[offset + needy, 1]["reward"] = reward[offset + donor]
             share[donor] -= 1 - share[needy]
             if share[donor] < 1:
-                work[small] = donor
-                small += 1
+                work[short] = donor
+                short += 1
                 large += 1
 
 
@@ -88,7 +86,7 @@ def _fill_slots(
 def _noisy(reward: float, noise: Floats | None, row: int, rng: Stream) -> float:
     if noise is None:
         return reward
-    return reward + noise[row] * rng.normal()
+    return reward + float(noise[row]) * rng.normal()
 
 
 @simulator
@@ -103,21 +101,21 @@ class TableSimulator(NamedTuple):
 
     def reset(self, state: Ints, rng: Stream) -> int:
         state[0] = self.starts.draw(0, rng)[0]
-        return state[0]
+        return signed(state[0])
 
     def place(self, state: Ints, index: int, rng: Stream) -> int:
         state[0] = self.live_states[index]
-        return state[0]
+        return signed(state[0])
 
     def step(self, state: Ints, action: int, rng: Stream) -> tuple[int, float, bool]:
-        row = np.int64(np.uint32(state[0] * self.actions + action))
+        row = signed(small(state[0] * self.actions + action))
         target, reward = self.transitions.draw(row, rng)
         state[0] = target >> 1
         return target >> 1, _noisy(reward, self.noise, row, rng), (target & 1) == 1
 
     def allows(self, state: Ints, action: int) -> bool:
         row = state[0] * self.actions + action
-        return self.transitions.first[row + 1] > self.transitions.first[row]
+        return bool(self.transitions.first[row + 1] > self.transitions.first[row])
 
     def describe(self) -> Layout:
         states = (len(self.transitions.first) - 1) // self.actions
@@ -128,18 +126,14 @@ class TableSimulator(NamedTuple):
         actions = model.actions.size
         size = model.states.size * actions
         if size > MAX_TABLE:
-            raise InputError(
-                f"{model.name} has {size:,} pairs of state and action; {MAX_TABLE:,} can be simulated."
-            )
+            raise InputError(f"{model.name} has {size:,} pairs of state and action; {MAX_TABLE:,} can be simulated.")
         rows = model.pair_state.astype(np.int64) * actions + model.action
         first = np.zeros(size + 1, np.int64)
         first[rows + 1] = np.diff(model.first_outcome)
         target = 2 * model.next_state.astype(np.int64) + (0 if model.terminal is None else model.terminal)
         transitions = AliasTable.of(np.cumsum(first), model.probability, target, model.outcome_rewards())
         possible = np.flatnonzero(model.start)
-        starts = AliasTable.of(
-            np.array([0, len(possible)]), model.start[possible], possible, np.zeros(len(possible))
-        )
+        starts = AliasTable.of(np.array([0, len(possible)]), model.start[possible], possible, np.zeros(len(possible)))
         noise = None
         if model.noise is not None:
             noise = np.zeros(size)

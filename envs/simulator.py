@@ -101,22 +101,14 @@ class Simulated(NamedTuple):
 
     @classmethod
     def of(cls, instance: Any, layout: Layout, seeds: Seeds) -> "Simulated":
-        state = np.zeros((len(seeds), layout.state_size), layout.state_type)
+        state: Array = np.zeros((len(seeds), layout.state_size), layout.state_type)
         limit = layout.step_limit or np.iinfo(np.int64).max
-        return cls(
-            instance, state, np.zeros(len(seeds), np.int64), seeds.copy(), limit, start_of(layout.actions)
-        )
+        return cls(instance, state, np.zeros(len(seeds), np.int64), seeds.copy(), limit, start_of(layout.actions))
 
     def arrays(self, batch: Batch) -> list[Array]:
         """Everything that a snapshot holds."""
         seen = [batch.observation, batch.terminated, batch.truncated]
-        return [
-            self.state,
-            self.steps_left,
-            self.counters,
-            *seen,
-            *([] if batch.legal is None else [batch.legal]),
-        ]
+        return [self.state, self.steps_left, self.counters, *seen, *([] if batch.legal is None else [batch.legal])]
 
 
 @kernel

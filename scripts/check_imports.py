@@ -20,9 +20,7 @@ def imported(node: ast.AST, package: list[str]) -> Iterator[list[str]]:
         yield from (alias.name.split(".") for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
         base = package[: len(package) - node.level + 1] if node.level else []
-        yield from (
-            [*base, *filter(None, (node.module or "").split(".")), alias.name] for alias in node.names
-        )
+        yield from ([*base, *filter(None, (node.module or "").split(".")), alias.name] for alias in node.names)
 
 
 def violations(root: Path) -> Iterator[str]:

@@ -9,8 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import grpc
+
 from ..core.errors import ConnectionLost, EnvironmentFault, InputError
-from .hosting import CONNECTION_OPTIONS, grpc
+from .hosting import CONNECTION_OPTIONS
 from .security import Credentials, is_loopback, split_address
 
 DEFAULT_TIMEOUT = 60.0
@@ -32,19 +34,13 @@ class Endpoint:
             return grpc.insecure_channel(target, options)
         if name := self.credentials.server_name:
             options.append(("grpc.ssl_target_name_override", name))  # type: ignore[arg-type]
-        return grpc.secure_channel(
-            target, grpc.ssl_channel_credentials(self.credentials.certificate), options
-        )
+        return grpc.secure_channel(target, grpc.ssl_channel_credentials(self.credentials.certificate), options)
 
     @property
     def metadata(self) -> tuple[tuple[str, str], ...]:
         """The token, unless it would cross a network in clear."""
         is_safe = self.tls or is_loopback(split_address(self.address)[0])
-        return (
-            (("authorization", f"Bearer {self.credentials.token}"),)
-            if self.credentials.token and is_safe
-            else ()
-        )
+        return (("authorization", f"Bearer {self.credentials.token}"),) if self.credentials.token and is_safe else ()
 
     def fault(self, error: Any) -> Exception:
         code, details = error.code(), error.details()

@@ -16,7 +16,7 @@ from .worker import Job, totals
 
 _FIRST_ROUND = 256
 _GROWTH = 1 / 8
-_MOST_TICKS = 2**18
+_MOST_TICKS = 2**19
 _LONGEST_PYTHON_ROUND = 2**16
 _CHECKPOINT_SECONDS = 2.0
 _CHECKPOINT_SHARE = 0.02
@@ -77,16 +77,12 @@ def round_steps(job: Job, progress: Progress) -> int:
     longest = min(job.agent.cls.needs.longest_round, _MOST_TICKS * task.lanes)
     if not job.description.compiled:
         longest, size = min(longest, _LONGEST_PYTHON_ROUND), size // 256
-    steps = max(
-        _FIRST_ROUND, size // 8, min(max(longest, size), int(_GROWTH * progress.steps / task.workers))
-    )
+    steps = max(_FIRST_ROUND, size // 8, min(max(longest, size), int(_GROWTH * progress.steps / task.workers)))
     return -(-(job.round_steps or steps) // task.lanes) * task.lanes
 
 
 class Coordinator:
-    def __init__(
-        self, job: Job, crew: Crew, progress: Progress, save: Callable[[Arrays], None] | None = None
-    ) -> None:
+    def __init__(self, job: Job, crew: Crew, progress: Progress, save: Callable[[Arrays], None] | None = None) -> None:
         self._job, self._crew, self._save = job, crew, save
         self.progress = progress
         self._saved_steps = progress.steps
@@ -132,9 +128,7 @@ class Coordinator:
                 interruption.raise_after(_STOP_SECONDS)
 
         progress = self.progress
-        reports = self._crew.run(
-            len(progress.curve), quotas, state.shared(progress.learner), progress.own, poll
-        )
+        reports = self._crew.run(len(progress.curve), quotas, state.shared(progress.learner), progress.own, poll)
         each = [totals(report.own) for report in reports]
         row = {name: sum(one[name] for one in each) for name in each[0]}
         error = next((report.error for report in reports if report.error), None)

@@ -13,9 +13,7 @@ from .worker import Job, Report, Worker
 
 
 class Crew:
-    def __init__(
-        self, backend: Backend, job: Job, env: Environment, env_servers: int, timeout: float | None
-    ) -> None:
+    def __init__(self, backend: Backend, job: Job, env: Environment, env_servers: int, timeout: float | None) -> None:
         self._backend, self._job = backend, job
         self._handles: list[Handle] = []
         self._workers: list[Handle] = []
@@ -34,23 +32,14 @@ class Crew:
         envs = [self._backend.share(env) for env in (self._serve() if self._env_servers else [self._env])]
         job = self._backend.share(self._job)
         self._workers = [self._start(Worker, job, envs[i % len(envs)], i) for i in range(len(own))]
-        return gather(
-            [worker.call("prepare", saved) for worker, saved in zip(self._workers, own, strict=True)]
-        )
+        return gather([worker.call("prepare", saved) for worker, saved in zip(self._workers, own, strict=True)])
 
     def run(
-        self,
-        number: int,
-        steps: Sequence[int],
-        shared: Arrays,
-        own: Sequence[Arrays | None],
-        poll: Callable[[], None],
+        self, number: int, steps: Sequence[int], shared: Arrays, own: Sequence[Arrays | None], poll: Callable[[], None]
     ) -> list[Report]:
         common = self._backend.share(shared)
         calls = zip(self._workers, steps, own, strict=True)
-        return gather(
-            [worker.call("run", number, quota, common, saved) for worker, quota, saved in calls], poll
-        )
+        return gather([worker.call("run", number, quota, common, saved) for worker, quota, saved in calls], poll)
 
     def stop(self) -> None:
         """Ask the workers to end their round early."""

@@ -5,6 +5,7 @@ import io
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import grpc
 import numpy as np
 
 from ..core.arrays import Seeds
@@ -15,10 +16,10 @@ from ..proto import environment_pb2 as pb
 from ..proto import environment_pb2_grpc as rpc
 from . import wire
 from .connection import Endpoint, Exchange
-from .hosting import MAX_CALLS, grpc
+from .hosting import MAX_CALLS
 
 # A round trip takes as long as stepping and learning from about this many lanes.
-_LANES_OFFLINE = 4096
+_LANES_OFFLINE = 8192
 
 
 class RemoteEnvironment(Environment):
@@ -46,8 +47,7 @@ class RemoteEnvironment(Environment):
 
     def default_lanes(self, mode: Mode) -> int:
         return max(
-            len(self.endpoints),
-            min(lanes_over_grpc(self.description, mode), self._session_lanes * len(self.endpoints)),
+            len(self.endpoints), min(lanes_over_grpc(self.description, mode), self._session_lanes * len(self.endpoints))
         )
 
     def open(self, seeds: Seeds) -> Session:
@@ -85,9 +85,7 @@ class _Share(NamedTuple):
 
 
 class _RemoteSession(CheckedSession):
-    def __init__(
-        self, description: Description, shares: list[tuple[Endpoint, int, int]], seeds: Seeds
-    ) -> None:
+    def __init__(self, description: Description, shares: list[tuple[Endpoint, int, int]], seeds: Seeds) -> None:
         super().__init__(description, len(seeds))
         self.host(self._step, self._reset)
         self._channels = {endpoint: endpoint.channel() for endpoint in {share[0] for share in shares}}
@@ -96,9 +94,7 @@ class _RemoteSession(CheckedSession):
             for endpoint, begin, end in shares
         ]
         try:
-            self._ask_all(
-                lambda share: pb.SessionRequest(open=pb.Open(seeds=seeds[share.begin : share.end].tolist()))
-            )
+            self._ask_all(lambda share: pb.SessionRequest(open=pb.Open(seeds=seeds[share.begin : share.end].tolist())))
         except BaseException:
             self.close()
             raise
@@ -117,14 +113,10 @@ class _RemoteSession(CheckedSession):
         source = io.BytesIO(snapshot)
 
         def request(_: _Share) -> pb.SessionRequest:
-            return pb.SessionRequest(
-                restore=pb.Restore(snapshot=source.read(int.from_bytes(source.read(8), "little")))
-            )
+            return pb.SessionRequest(restore=pb.Restore(snapshot=source.read(int.from_bytes(source.read(8), "little"))))
 
         for share, reply in zip(self._shares, self._ask_all(request), strict=True):
-            self._take(
-                reply, slice(share.begin, share.end), share.end - share.begin, ("observations", "legal")
-            )
+            self._take(reply, slice(share.begin, share.end), share.end - share.begin, ("observations", "legal"))
 
     def _ask_all(self, request: Callable[[_Share], pb.SessionRequest]) -> list[pb.SessionReply]:
         for share in self._shares:

@@ -77,8 +77,7 @@ class ServedSession:
             raise InputError("Open needs a seed for each lane, and has none.")
         if len(seeds) > description.max_lanes:
             raise Refusal(
-                "RESOURCE_EXHAUSTED",
-                f"A session has at most {description.max_lanes} lanes, not {len(seeds)}.",
+                "RESOURCE_EXHAUSTED", f"A session has at most {description.max_lanes} lanes, not {len(seeds)}."
             )
         try:
             self.session = env.open(np.array(seeds, np.uint64))
@@ -105,9 +104,7 @@ class ServedSession:
         if kind not in ("snapshot", "restore"):
             raise Refusal("FAILED_PRECONDITION", "After Open, a request is Reset, Step, Snapshot or Restore.")
         if not self._description.restorable:
-            raise Refusal(
-                "FAILED_PRECONDITION", "This environment is online, or cannot be saved and restored."
-            )
+            raise Refusal("FAILED_PRECONDITION", "This environment is online, or cannot be saved and restored.")
         if kind == "snapshot":
             return pb.SessionReply(snapshot=self.session.snapshot())
         self.session.restore(request.restore.snapshot)
@@ -127,10 +124,7 @@ class ServedSession:
         self.ticks[0] += 1
         reply = self._seen(slice(count))
         reply.rewards = wire.pack(batch.reward[:count])
-        reply.terminated, reply.truncated = (
-            batch.terminated[:count].tobytes(),
-            batch.truncated[:count].tobytes(),
-        )
+        reply.terminated, reply.truncated = (batch.terminated[:count].tobytes(), batch.truncated[:count].tobytes())
         return reply
 
     def _reset(self, reset: pb.Reset) -> pb.SessionReply:
@@ -141,18 +135,14 @@ class ServedSession:
         starts = wire.unpack(reset.states, self._batch.starts, "states", len(lanes)) if reset.states else None
         if starts is not None and not (starts.min() >= OWN_START and starts.max() < settable):
             if not settable:
-                raise Refusal(
-                    "FAILED_PRECONDITION", "This environment is online, or its state cannot be set."
-                )
+                raise Refusal("FAILED_PRECONDITION", "This environment is online, or its state cannot be set.")
             raise InputError(f"`states` must be from -1 to {settable - 1}.")
         self.session.reset(lanes, starts)
         return self._seen(lanes)
 
     def _seen(self, lanes: Any) -> pb.SessionReply:
         batch = self._batch
-        reply = pb.SessionReply(
-            observations=wire.pack(self._description.observations.values(batch.observation[lanes]))
-        )
+        reply = pb.SessionReply(observations=wire.pack(self._description.observations.values(batch.observation[lanes])))
         if batch.legal is not None:
             reply.legal = batch.legal[lanes].tobytes()
         return reply

@@ -2,13 +2,10 @@
 
 import contextlib
 import hmac
-import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
-
-os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Failures reach the user through our own messages.
 
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc
@@ -57,9 +54,7 @@ class Server:
         self._health = health.HealthServicer()
         self._health.set(service, "SERVING")
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        reflection.enable_server_reflection(
-            (service, health.SERVICE_NAME, reflection.SERVICE_NAME), self._server
-        )
+        reflection.enable_server_reflection((service, health.SERVICE_NAME, reflection.SERVICE_NAME), self._server)
         try:
             if credentials.key:
                 tls = grpc.ssl_server_credentials([(credentials.key, credentials.certificate)])
@@ -97,9 +92,7 @@ class Admission:
     @contextlib.contextmanager
     def call(self, context: Any) -> Iterator[None]:
         if not self._free.acquire(blocking=False):
-            context.abort(
-                grpc.StatusCode.RESOURCE_EXHAUSTED, f"The server is at its limit of {self._limit} sessions."
-            )
+            context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"The server is at its limit of {self._limit} sessions.")
         try:
             yield
         except Refusal as refusal:
@@ -130,7 +123,5 @@ class _TokenCheck(grpc.ServerInterceptor):  # type: ignore[misc]
         if hmac.compare_digest(given, self._expected) or details.method == "/grpc.health.v1.Health/Check":
             return continuation(details)
         return grpc.stream_stream_rpc_method_handler(
-            lambda _, context: context.abort(
-                grpc.StatusCode.UNAUTHENTICATED, "The token is missing or wrong."
-            )
+            lambda _, context: context.abort(grpc.StatusCode.UNAUTHENTICATED, "The token is missing or wrong.")
         )

@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
@@ -13,6 +14,7 @@ from .backends import Backend, Handle
 from .ray_cluster import joined_ray, private_ray
 
 _START_SECONDS = 120.0
+_FREEING_SECONDS = 10.0
 
 
 @contextlib.contextmanager
@@ -54,10 +56,12 @@ class _Actors(Backend):
 
         self.private = private
         # Actors that ask for more CPUs than are free would wait for ever, so they share what there is.
-        nodes = [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]
-        free = ray.available_resources().get("CPU", 0) if not private else sum(nodes)
-        if not free:
-            raise BellmeshError(f"The Ray cluster has {sum(nodes):g} CPUs and none is free.")
+        give_up = time.monotonic() + _FREEING_SECONDS
+        while not (free := ray.available_resources().get("CPU", 0)):
+            if time.monotonic() > give_up:
+                total = ray.cluster_resources().get("CPU", 0)
+                raise BellmeshError(f"The Ray cluster has {total:g} CPUs and none is free.")
+            time.sleep(0.05)
         share = 1.0 if objects <= free else int(1e4 / -(-objects // max(1, int(free))) * min(1, free)) / 1e4
         self._actor = ray.remote(num_cpus=share, max_concurrency=2, scheduling_strategy="SPREAD")(_Host)  # type: ignore[call-overload]
 
@@ -67,9 +71,7 @@ class _Actors(Backend):
     def share(self, value: Any) -> Any:
         import ray
 
-        small = (
-            isinstance(value, dict) and sum(getattr(item, "nbytes", 0) for item in value.values()) < 50_000
-        )
+        small = isinstance(value, dict) and sum(getattr(item, "nbytes", 0) for item in value.values()) < 50_000
         return value if small else ray.put(value)
 
 
@@ -81,9 +83,7 @@ class _Actor(Handle):
 
     def call(self, method: str, *args: Any) -> "Future[Any]":
         if not self._made.done() and not concurrent.futures.wait([self._placed], _START_SECONDS).done:
-            raise BellmeshError(
-                f"Ray did not start a worker within {_START_SECONDS:g} s. Is the cluster full?"
-            )
+            raise BellmeshError(f"Ray did not start a worker within {_START_SECONDS:g} s. Is the cluster full?")
         return self._made if self._made.exception() else self._submit(method, *args)
 
     def stop(self) -> None:

@@ -52,7 +52,7 @@ def private_ray(objects: int) -> Iterator[None]:
     with temporary_folder() as folder, _environment(QUIET | _LOOPBACK | secret), _own_signals():
         import ray
         from ray._private import ray_constants
-        from ray._raylet import AuthenticationTokenLoader
+        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
         others = set(psutil.Process().children())
         # Ray reads both once, which may have been before we set them.

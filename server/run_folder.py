@@ -64,9 +64,7 @@ class RunFolder:
 
     def write_json(self, name: str, content: Any) -> None:
         with self.writing(name) as file:
-            file.write(
-                json.dumps(content, allow_nan=False, indent=2 if name == SETTINGS else None).encode() + b"\n"
-            )
+            file.write(json.dumps(content, allow_nan=False, indent=2 if name == SETTINGS else None).encode() + b"\n")
 
     def write_arrays(self, name: str, arrays: Arrays) -> None:
         with self.writing(name) as file:
@@ -80,21 +78,17 @@ class RunFolder:
         (self.path / _NEXT).replace(self.path / CHECKPOINT)
 
     def load_checkpoint(self) -> Arrays | None:
-        damaged = []
+        damaged: list[Path] = []
         for name in (_NEXT, CHECKPOINT, _PREVIOUS):
             if (self.path / name).exists():
                 if (arrays := read_arrays(self.path / name)) is not None:
                     for path in damaged:
-                        log.warning(
-                            "%s is damaged, so the run continues from the checkpoint before it.", path
-                        )
+                        log.warning("%s is damaged, so the run continues from the checkpoint before it.", path)
                         path.replace(path.with_suffix(".damaged"))
                     return arrays
                 damaged.append(self.path / name)
         if damaged:
-            raise InputError(
-                f"Every checkpoint in {self.path} is damaged. Use another folder to start again."
-            )
+            raise InputError(f"Every checkpoint in {self.path} is damaged. Use another folder to start again.")
         return None
 
     def _check_contents(self) -> None:
@@ -109,9 +103,7 @@ class RunFolder:
             if stored.get(key) != value:
                 both = "" if key.endswith("identity") else f" ({stored.get(key)} there, {value} here)"
                 what = key.replace("_identity", "'s definition").replace("_", " ")
-                raise InputError(
-                    f"{self.path} holds a different run: the {what} differs{both}. Use another folder."
-                )
+                raise InputError(f"{self.path} holds a different run: the {what} differs{both}. Use another folder.")
 
 
 def read_settings(folder: Path) -> dict[str, Any]:
@@ -122,9 +114,7 @@ def read_settings(folder: Path) -> dict[str, Any]:
     except (OSError, ValueError, TypeError, KeyError):
         raise InputError(f"{folder} is not a run folder, and is left as it is.") from None
     if version > FORMAT:
-        raise InputError(
-            f"{folder} has format {version}, from a newer Bellmesh. This one reads format {FORMAT}."
-        )
+        raise InputError(f"{folder} has format {version}, from a newer Bellmesh. This one reads format {FORMAT}.")
     return settings
 
 

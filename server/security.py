@@ -63,9 +63,7 @@ def is_loopback(host: str) -> bool:
 
 def _token(file: Path | None) -> str | None:
     stored = _read(file or os.environ.get("BELLMESH_TOKEN_FILE"))
-    token = (
-        os.environ.get("BELLMESH_TOKEN", "") if stored is None else stored.decode("utf-8-sig", "replace")
-    ).strip()
+    token = (os.environ.get("BELLMESH_TOKEN", "") if stored is None else stored.decode("utf-8-sig", "replace")).strip()
     if not (token.isascii() and token.isprintable()) or (stored is not None and not token):
         raise InputError("The token must be one line of printable ASCII.")
     return token or None

@@ -13,7 +13,7 @@ from ..proto import environment_pb2 as pb
 
 MAX_MESSAGE = 256 * 2**20
 _MAX_NAMES = 5_000_000
-_PACKED = {"i": np.dtype("<i4"), "f": np.dtype("<f8"), "b": np.dtype("u1")}
+_PACKED: dict[str, np.dtype[Any]] = {"i": np.dtype("<i4"), "f": np.dtype("<f8"), "b": np.dtype("u1")}
 
 
 def pack(array: Array) -> bytes:
@@ -92,9 +92,7 @@ def description_from(message: pb.Description, name: str) -> Description:
         space_from(message.observations),
         actions,
         mode="offline" if message.offline else "online",
-        objective=Objective(own.discount, own.horizon or None, own.average)
-        if message.HasField("objective")
-        else None,
+        objective=Objective(own.discount, own.horizon or None, own.average) if message.HasField("objective") else None,
         masked=message.masked,
         costs=message.costs,
         settable_states=min(message.settable_states, 2**31 - 1) * message.offline,

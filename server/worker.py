@@ -78,7 +78,8 @@ class Worker:
         waits = iter(_RETRY_WAITS)
         self._learner = state.load(self._learner, shared)
         goal = steps + (totals(own)["steps"] if own else 0)
-        resume, reached, error = own, 0, None
+        resume, reached = own, 0
+        error: BellmeshError | None = None
         while True:
             try:
                 if not in_step:
@@ -101,7 +102,7 @@ class Worker:
                 error = lost
             except BellmeshError as fault:
                 error = fault
-            if self._trail is None:
+            if error and self._trail is None:
                 raise error
             snapshot = {}
             break
@@ -168,7 +169,7 @@ class Worker:
         loop = interact_holding_gil if session.needs_gil else interact
         with session.faults(trail.tally):
             try:
-                return loop(session.engine, session.batch, self._learner, trail, steps, restarts)  # type: ignore[no-any-return]
+                return loop(session.engine, session.batch, self._learner, trail, steps, restarts)
             except IllegalAction:
                 raise InputError(f"{self._job.agent.name} chose an action that is not legal.") from None
 
@@ -185,6 +186,4 @@ class Worker:
         return {name: array.copy() for name, array in arrays.items()} | snapshot
 
     def _change(self, base: Arrays) -> Arrays:
-        return (
-            state.shared(self._learner) if self._job.task.workers == 1 else state.change(self._learner, base)
-        )
+        return state.shared(self._learner) if self._job.task.workers == 1 else state.change(self._learner, base)

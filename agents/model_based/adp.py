@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...core.arrays import signed, small
 from ...core.errors import UnboundedError
 from ...core.kernels import kernel
 from ...core.options import in_range
@@ -118,9 +119,9 @@ class ADP(NamedTuple):
         rise = self.discount * (self.passed[state] - before)
         edge, work = counts.of_target[state], 1
         while edge != NONE:
-            source, action = np.uint32(counts.edges[edge, STATE]), np.uint32(counts.edges[edge, ACTION])
-            self.q[source, action] += rise * counts.count[edge] / counts.visits[source, action]
-            self.revalue(np.int64(source))
+            source, action = small(counts.edges[edge, STATE]), small(counts.edges[edge, ACTION])
+            self.q[source, action] += rise * counts.times[edge] / counts.visits[source, action]
+            self.revalue(signed(source))
             edge, work = counts.edges[edge, SAME_TARGET], work + 1
         return work
 

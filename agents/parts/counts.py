@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Arrays, Floats, Ints, read_only
+from ...core.arrays import Arrays, Floats, Ints, read_only, signed
 from ...core.kernels import kernel
 from ...envs.building import from_transitions
 from ...envs.model import MDP
@@ -32,7 +32,7 @@ class Counts(NamedTuple):
     barred: Summed
     """Above 0 for an action that was seen to be illegal."""
     edges: Derived
-    count: Derived
+    times: Derived
     used: Derived
     of_pair: Derived
     of_target: Derived
@@ -44,9 +44,7 @@ class Counts(NamedTuple):
         shape = task.shape
         lists = np.full(shape, NONE, np.int32), np.full(shape[0] + 1, NONE, np.int32)
         edges = np.zeros((0, 5), np.int32), np.zeros(0), np.zeros(1, np.int64)
-        empty = cls(
-            np.zeros(shape), np.zeros(shape), np.zeros(shape, np.int32), *edges, *lists, np.zeros(0, np.int32)
-        )
+        empty = cls(np.zeros(shape), np.zeros(shape), np.zeros(shape, np.int32), *edges, *lists, np.zeros(0, np.int32))
         return empty.grown(task.lanes)
 
     def end(self) -> int:
@@ -55,7 +53,7 @@ class Counts(NamedTuple):
     def record(self, step: Transition) -> int:
         """Count a transition and return its target."""
         target = self.end() if step.terminated else step.next_state
-        self.count[self.edge(step.state, step.action, target)] += 1
+        self.times[self.edge(step.state, step.action, target)] += 1
         self.visits[step.state, step.action] += 1
         self.reward[step.state, step.action] += step.reward
         return target
@@ -77,7 +75,7 @@ class Counts(NamedTuple):
         """The mean of `values` over the targets seen. The pair must have been visited."""
         total, edge = 0.0, self.of_pair[state, action]
         while edge != NONE:
-            total += self.count[edge] * values[self.edges[edge, TARGET]]
+            total += self.times[edge] * values[self.edges[edge, TARGET]]
             edge = self.edges[edge, SAME_PAIR]
         return total / self.visits[state, action]  # type: ignore[no-any-return]
 
@@ -93,47 +91,42 @@ class Counts(NamedTuple):
         return self.slots[slot]  # type: ignore[no-any-return]
 
     def slot(self, state: int, action: int, target: int) -> int:
-        key = np.uint64((np.int64(state) * self.visits.shape[1] + action) * (self.end() + 1) + target)
+        key = np.uint64((signed(state) * self.visits.shape[1] + action) * (self.end() + 1) + target)
         mask = len(self.slots) - 1
-        slot = np.int64(np.multiply(key, _SCATTER) >> np.uint64(32)) & mask
+        slot = signed(np.multiply(key, _SCATTER) >> np.uint64(32)) & mask
         while self.slots[slot] != NONE:
             row = self.edges[self.slots[slot]]
             if (row[STATE] == state) & (row[ACTION] == action) & (row[TARGET] == target):
                 break
             slot = (slot + 1) & mask
-        return slot  # type: ignore[return-value]
+        return slot
 
     def has_room(self, steps: int) -> bool:
-        return self.used[0] + steps <= len(self.count)  # type: ignore[no-any-return]
+        return self.used[0] + steps <= len(self.times)  # type: ignore[no-any-return]
 
     def grown(self, steps: int) -> "Counts":
         if self.has_room(steps):
             return self
         capacity = 1 << max(8, int(self.used[0] + steps - 1).bit_length())
-        more = capacity - len(self.count)
+        more = capacity - len(self.times)
         larger = self._replace(
             edges=np.pad(self.edges, ((0, more), (0, 0))),
-            count=np.pad(self.count, (0, more)),
+            times=np.pad(self.times, (0, more)),
             slots=np.full(2 * capacity, NONE, np.int32),
         )
         _rehash(larger)
         return larger
 
     def change(self, base: Arrays) -> Arrays:
-        before = np.pad(base["count"], (0, len(self.count) - len(base["count"])))
-        index = differing(self.count, before)
-        return {
-            "edges": np.ascontiguousarray(self.edges[index, : TARGET + 1]),
-            "by": self.count[index] - before[index],
-        }
+        before = np.pad(base["times"], (0, len(self.times) - len(base["times"])))
+        index = differing(self.times, before)
+        return {"edges": np.ascontiguousarray(self.edges[index, : TARGET + 1]), "by": self.times[index] - before[index]}
 
     def merge(self, changes: Sequence[Arrays]) -> "Counts":
         merged = self
         for one in changes:
             done = 0
-            while (done := _add_edges(merged, read_only(one["edges"]), read_only(one["by"]), done)) < len(
-                one["by"]
-            ):
+            while (done := _add_edges(merged, read_only(one["edges"]), read_only(one["by"]), done)) < len(one["by"]):
                 merged = merged.grown(1)
         return merged
 
@@ -142,7 +135,7 @@ class Counts(NamedTuple):
 
         Entering a state from which nothing was ever tried is taken to end the episode.
         """
-        seen = np.flatnonzero(self.count)
+        seen = np.flatnonzero(self.times)
         if not len(seen):
             return None
         state, action, target = self.edges[seen, : TARGET + 1].T
@@ -153,7 +146,7 @@ class Counts(NamedTuple):
                 state,
                 action,
                 np.where(ends, state, target),
-                self.count[seen] / visits,
+                self.times[seen] / visits,
                 self.reward[state, action] / visits,
             ),
             terminal=ends,
@@ -173,6 +166,6 @@ def _rehash(counts: Counts) -> None:
 def _add_edges(counts: Counts, edges: Ints, by: Floats, done: int) -> int:
     """Continue from `done` while there is room, and return how many are done then."""
     while done < len(by) and counts.has_room(1):
-        counts.count[counts.edge(edges[done, STATE], edges[done, ACTION], edges[done, TARGET])] += by[done]
+        counts.times[counts.edge(edges[done, STATE], edges[done, ACTION], edges[done, TARGET])] += by[done]
         done += 1
     return done

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...core.arrays import signed
 from ..state import Derived, part
 
 _ABSENT = -1
@@ -21,10 +22,7 @@ class Queue(NamedTuple):
     @classmethod
     def of(cls, states: int) -> "Queue":
         return cls(
-            np.zeros(states, np.int32),
-            np.full(states, _ABSENT, np.int32),
-            np.zeros(states),
-            np.zeros(1, np.int64),
+            np.zeros(states, np.int32), np.full(states, _ABSENT, np.int32), np.zeros(states), np.zeros(1, np.int64)
         )
 
     def is_empty(self) -> bool:
@@ -32,7 +30,7 @@ class Queue(NamedTuple):
 
     def push(self, state: int, priority: float) -> None:
         """Add a state, or raise its priority."""
-        at = np.int64(self.position[state])
+        at = signed(self.position[state])
         if at == _ABSENT:
             at = self.length[0]
             self.length[0] += 1
@@ -45,7 +43,7 @@ class Queue(NamedTuple):
         self.put(at, state, priority)
 
     def pop(self) -> int:
-        top = np.int64(self.heap[0])
+        top = signed(self.heap[0])
         self.length[0] -= 1
         length = self.length[0]
         state, priority, at = self.heap[length], self.priority[length], 0
@@ -58,7 +56,7 @@ class Queue(NamedTuple):
             at = child
         self.put(at, state, priority)
         self.position[top] = _ABSENT
-        return top  # type: ignore[return-value]
+        return top
 
     def put(self, at: int, state: int, priority: float) -> None:
         self.heap[at], self.priority[at], self.position[state] = state, priority, at

@@ -88,7 +88,7 @@ class Table(NamedTuple):
         flat = [array.reshape(-1) for array in (self.values, self.visits, base["values"], base["visits"])]
         index = np.flatnonzero((flat[0] != flat[2]) | (flat[1] != flat[3])).astype(np.int32)
         report = np.empty((len(index), 4))
-        _report(self, index, *flat[:2], *map(read_only, flat[2:]), report)
+        _report(self, index, flat[0], flat[1], read_only(flat[2]), read_only(flat[3]), report)
         return {"index": index, "report": report}
 
     def merge(self, changes: Sequence[Arrays]) -> "Table":
@@ -110,13 +110,7 @@ _MOVED, _VISITS, _STEP_SIZES, _REPLACED = range(4)
 
 @kernel
 def _report(
-    table: Table,
-    index: Ints,
-    values: Floats,
-    visits: Floats,
-    old_values: Floats,
-    old_visits: Floats,
-    report: Floats,
+    table: Table, index: Ints, values: Floats, visits: Floats, old_values: Floats, old_visits: Floats, report: Floats
 ) -> None:
     for i, entry in enumerate(index):
         report[i, _MOVED] = values[entry] - old_values[entry]

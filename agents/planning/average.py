@@ -17,9 +17,7 @@ from .problem import Problem
 from .search import Effort, Search
 
 
-def solve_average(
-    problem: Problem, tolerance: float, effort: Effort, label: Callable[[int], str] = str
-) -> Answer:
+def solve_average(problem: Problem, tolerance: float, effort: Effort, label: Callable[[int], str] = str) -> Answer:
     """Raises `InputError` if the best gain depends on the start."""
     search = Search(problem, 1.0, effort)
     for count, residual in enumerate(search.run(wanted=1.8 * tolerance), 1):

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Floats, Ints
+from ...core.arrays import Floats, Ints, signed, small, unsigned
 from ...core.kernels import kernel
 from ...core.threads import spread
 from .problem import Problem
@@ -34,9 +34,7 @@ class Chain(NamedTuple):
         first = np.empty(size + 1, np.uint32)
         _make_room(problem, first)
         outcomes = np.empty(first[-1], np.uint32), np.empty(first[-1])
-        return cls(
-            np.full(size, -1, np.int32), first, first[:-1].copy(), *outcomes, np.ones(size), np.zeros(size)
-        )
+        return cls(np.full(size, -1, np.int32), first, first[:-1].copy(), *outcomes, np.ones(size), np.zeros(size))
 
     def follow(self, problem: Problem, choice: Ints) -> None:
         spread(_follow, len(choice), len(self.probability), self, problem, choice)
@@ -48,7 +46,7 @@ class Chain(NamedTuple):
         return total
 
     def diagonal(self, state: int, discount: float) -> float:
-        return (1 - discount) + discount * self.leaving[state]
+        return (1 - discount) + discount * float(self.leaving[state])
 
 
 @kernel
@@ -57,9 +55,7 @@ def _make_room(problem: Problem, first: Ints) -> None:
     for state in range(len(first) - 1):
         widest = 0
         for pair in problem.pairs(state):
-            widest = max(
-                widest, np.int64(problem.first_outcome[pair + np.uint32(1)]) - problem.first_outcome[pair]
-            )
+            widest = max(widest, signed(problem.first_outcome[pair + small(1)]) - problem.first_outcome[pair])
         first[state + 1] = first[state] + widest
 
 
@@ -68,13 +64,13 @@ def _follow(begin: int, end: int, chain: Chain, problem: Problem, choice: Ints) 
     for state in range(begin, end):
         pair = choice[state]
         if pair != chain.pair[state]:
-            slot, leaving = np.uint64(chain.first[state]), 0.0
+            slot, leaving = unsigned(chain.first[state]), 0.0
             for outcome in problem.outcomes(pair):
                 if problem.next_state[outcome] != state:
                     chain.next_state[slot] = problem.next_state[outcome]
                     chain.probability[slot] = problem.probability[outcome]
                     leaving += problem.probability[outcome]
-                    slot += np.uint64(1)
+                    slot += unsigned(1)
             chain.pair[state], chain.last[state] = pair, slot
             chain.leaving[state], chain.reward[state] = leaving, problem.reward[pair]
 
@@ -85,7 +81,7 @@ def sweep(
 ) -> tuple[float, float]:
     """One step of the policy's Bellman operator. Returns the least and the greatest change."""
     low, high = np.inf, -np.inf
-    for state in range(np.uint64(begin), np.uint64(end)):
+    for state in range(unsigned(begin), unsigned(end)):
         change = chain.reward[state] + discount * chain.elsewhere(state, values)
         change -= chain.diagonal(state, discount) * values[state]
         out[state] = values[state] + damping * change
@@ -101,10 +97,8 @@ def _relax(chain: Chain, discount: float, right: Floats, x: Floats) -> float:
     for backward in range(2):
         moved = 0.0
         for i in range(size):
-            state = np.uint64(size - 1 - i if backward else i)
-            new = (right[state] + discount * chain.elsewhere(state, x)) * (
-                1 / chain.diagonal(state, discount)
-            )
+            state = unsigned(size - 1 - i if backward else i)
+            new = (right[state] + discount * chain.elsewhere(state, x)) * (1 / chain.diagonal(state, discount))
             moved = max(moved, abs(new - x[state]))
             x[state] = new
     return moved
@@ -117,8 +111,8 @@ def _bandwidths(chain: Chain) -> tuple[int, int]:
     for state in range(len(chain.pair)):
         for outcome in range(chain.first[state], chain.last[state]):
             if chain.pair[chain.next_state[outcome]] >= 0:
-                below = max(below, state - np.int64(chain.next_state[outcome]))
-                above = max(above, np.int64(chain.next_state[outcome]) - state)
+                below = max(below, state - signed(chain.next_state[outcome]))
+                above = max(above, signed(chain.next_state[outcome]) - state)
     return below, above
 
 
@@ -136,7 +130,7 @@ def _solve_banded(
         row[:] = 0.0
         spare = 1.0 if chain.pair[state] < 0 else 1 - discount
         for outcome in range(chain.first[state], chain.last[state]):
-            target, weight = np.int64(chain.next_state[outcome]), discount * chain.probability[outcome]
+            target, weight = signed(chain.next_state[outcome]), discount * chain.probability[outcome]
             if chain.pair[target] < 0:
                 spare += weight
             else:
@@ -149,7 +143,7 @@ def _solve_banded(
                 spare += weight * slack[earlier]
                 right += weight * x[earlier]
                 for j in range(above):
-                    row[np.uint64(k + 1 + j)] += weight * upper[earlier, j]
+                    row[unsigned(k + 1 + j)] += weight * upper[earlier, j]
         scale = 1 / (spare + row[below + 1 :].sum())
         slack[state], x[state] = spare * scale, right * scale
         for j in range(above):
@@ -210,14 +204,10 @@ class Solver:
 
         # Without ends, a constant is nearly in the null space. Solving for it apart removes that eigenvalue.
         constant: Any = relaxed(zero + 1, zero) if self._endless else 0.0
-        operator = LinearOperator(
-            (len(right),) * 2, lambda x: x - relaxed(zero, x) + x.mean() * constant, dtype=float
-        )
+        operator = LinearOperator((len(right),) * 2, lambda x: x - relaxed(zero, x) + x.mean() * constant, dtype=float)
         scale = np.abs(right).max() or 1.0
         with np.errstate(all="ignore"):
-            x, status = bicgstab(
-                operator, relaxed(right / scale, zero), rtol=max(reduction / 10, 1e-12), maxiter=300
-            )
+            x, status = bicgstab(operator, relaxed(right / scale, zero), rtol=max(reduction / 10, 1e-12), maxiter=300)
         if not np.isfinite(x).all():
             return zero, False
         return scale * (x + x.mean() / (1 - self._discount) if self._endless else x), status == 0
@@ -229,8 +219,6 @@ class Solver:
         chain, size = self._chain, len(right)
         state = np.repeat(np.arange(size), np.diff(chain.first))
         used = np.arange(len(state)) < chain.last[state]
-        moves = sparse.csc_array(
-            (chain.probability[used], (state[used], chain.next_state[used])), (size, size)
-        )
+        moves = sparse.csc_array((chain.probability[used], (state[used], chain.next_state[used])), (size, size))
         diagonal = sparse.diags_array((1 - self._discount) + self._discount * chain.leaving)
         return splu((diagonal - self._discount * moves).tocsc()).solve(right)  # type: ignore[no-any-return]

@@ -16,9 +16,7 @@ def solve_discounted(problem: Problem, discount: float, tolerance: float, effort
     if answer.error_bound <= tolerance or effort.spent:
         return answer
     # The values are so large that rounding hides the last digits. Solve for what is left of them instead.
-    below, above = (
-        _enclose(rest, discount, tolerance / 4, effort) for rest in problem.shaped(answer.values, discount)
-    )
+    below, above = (_enclose(rest, discount, tolerance / 4, effort) for rest in problem.shaped(answer.values, discount))
     lower, upper = below.values - below.error_bound, above.values + above.error_bound
     return min(answer, Answer.between(answer.values, lower, upper, below.choice), key=lambda a: a.error_bound)
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Flags, Floats, Ints
+from ...core.arrays import Flags, Ints, signed
 from ...core.kernels import kernel
 from .problem import Problem
 
@@ -40,7 +40,7 @@ class Graph(NamedTuple):
         distance, queue = np.full((2, self.problem.size), -1, np.int32)
         distance[targets], queue[: len(targets)] = 0, targets
         _spread_back(self, usable, distance, queue, len(targets))
-        return distance  # type: ignore[no-any-return]
+        return distance
 
     def toward(self, targets: Ints, usable: Flags) -> Ints:
         """A usable pair for each state that heads for the targets, or -1 if it is one or cannot reach one."""
@@ -83,9 +83,7 @@ class Graph(NamedTuple):
         pairs = np.flatnonzero(usable)
         kept = self.problem.subset(pairs, self.owner[pairs])
         first = kept.first_outcome[kept.first_pair].astype(np.int32)
-        edges = sparse.csr_array(
-            (kept.probability.copy(), kept.next_state.astype(np.int32), first), (kept.size,) * 2
-        )
+        edges = sparse.csr_array((kept.probability.copy(), kept.next_state.astype(np.int32), first), (kept.size,) * 2)
         edges.sum_duplicates()  # SciPy's search does not end on a graph that repeats an edge.
         return connected_components(edges, connection="strong")[1]  # type: ignore[no-any-return]
 
@@ -93,7 +91,7 @@ class Graph(NamedTuple):
         """The pairs that can lead to a state with another label."""
         first = self.problem.first_outcome
         differs = label[self.problem.next_state] != np.repeat(label[self.owner], np.diff(first))
-        return np.logical_or.reduceat(differs, first[:-1].astype(np.int64))  # type: ignore[no-any-return]
+        return np.logical_or.reduceat(differs, first[:-1].astype(np.int64))
 
     def closed_classes(self, usable: Flags) -> Ints:
         """A label for each state of a strong component that no usable pair leaves, and -1 for the others."""
@@ -135,7 +133,7 @@ def _index_incoming(graph: Graph) -> None:
     for filling in range(2):
         for pair in range(len(graph.owner)):
             for outcome in problem.outcomes(pair):
-                target = np.int64(problem.next_state[outcome])
+                target = signed(problem.next_state[outcome])
                 if target != graph.owner[pair]:
                     if filling:
                         graph.incoming[first[target + 1]] = pair
@@ -161,7 +159,7 @@ def _spread_back(graph: Graph, usable: Flags, distance: Ints, queue: Ints, count
 
 
 @kernel
-def _head_for(problem: Problem, usable: Flags, distance: Floats, choice: Ints) -> None:
+def _head_for(problem: Problem, usable: Flags, distance: Ints, choice: Ints) -> None:
     """Of the pairs that can get closer, take the one that leaves the least distance on average."""
     for state in range(len(choice)):
         least = np.inf

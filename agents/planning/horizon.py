@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...core.arrays import Floats
+from ...core.arrays import Array, Floats
 from ...core.errors import BellmeshError, InputError
 from .answer import Answer
 from .problem import Problem, rounding
@@ -28,14 +28,13 @@ def solve_horizon(problem: Problem, horizon: int, discount: float, effort: Effor
     return Answer(search.values, choice, bound, later=search.backed)
 
 
-def evaluate_horizon(
-    problem: Problem, weights: Callable[[int], Floats], horizon: int, discount: float
-) -> Answer:
+def evaluate_horizon(problem: Problem, weights: Callable[[int], Floats], horizon: int, discount: float) -> Answer:
     """The values of the policy that takes each pair with the probability in `weights(step)`."""
     check_horizon(horizon, 0)
     owner = problem.owner
     relative = rounding(int(np.diff(problem.first_outcome).max() + np.diff(problem.first_pair).max()))
-    values, bound = np.zeros(problem.size), 0.0
+    values: Array = np.zeros(problem.size)
+    bound = 0.0
     for step in reversed(range(horizon)):
         later, terms = values, weights(step) * problem.q_values(values, discount)
         values = np.bincount(owner, terms, problem.size)

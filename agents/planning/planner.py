@@ -75,9 +75,7 @@ class Plan:
         problem, answer = Problem.of(self.model), self.answer
         if answer.gains is not None:
             return problem.q_values(self.values, 1.0) - answer.gains[problem.owner]
-        return problem.q_values(
-            answer.values if answer.later is None else answer.later, self.objective.discount
-        )
+        return problem.q_values(answer.values if answer.later is None else answer.later, self.objective.discount)
 
     def _at_start(self, values: Floats) -> float:
         start, values = self.model.start, values[: self.model.states.size]
@@ -164,9 +162,7 @@ def _blank_around(gaps: Flags, model: MDP, problem: Problem, policy: Policy, ans
         heading, state = graph.toward(np.flatnonzero(gaps), used), exposed[distance[exposed].argmin()]
         while distance[state]:
             state = next(
-                s
-                for s in problem.next_state[problem.outcomes(heading[state])]
-                if 0 <= distance[s] < distance[state]
+                s for s in problem.next_state[problem.outcomes(heading[state])] if 0 <= distance[s] < distance[state]
             )
         raise InputError(
             f"The policy has no action for state {model.states.label(int(state))!r}, which it can reach. "

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Floats, Ints, read_only
+from ...core.arrays import Array, Floats, Ints, read_only, small
 from ...core.kernels import kernel
 from ...core.threads import spread
 from ...envs.model import MDP
@@ -25,9 +25,9 @@ class Problem(NamedTuple):
     next_state: Ints
     probability: Floats
 
-    def expected(self, pair: int, values: Floats) -> float:
+    def expected(self, pair: int, values: Array) -> float:
         total = 0.0
-        for outcome in range(self.first_outcome[pair], self.first_outcome[pair + np.uint32(1)]):
+        for outcome in range(self.first_outcome[pair], self.first_outcome[pair + small(1)]):
             total += self.probability[outcome] * values[self.next_state[outcome]]
         return total
 
@@ -35,15 +35,14 @@ class Problem(NamedTuple):
         return range(self.first_pair[state], self.first_pair[state + 1])
 
     def outcomes(self, pair: int) -> range:
-        return range(self.first_outcome[pair], self.first_outcome[pair + np.uint32(1)])
+        return range(self.first_outcome[pair], self.first_outcome[pair + small(1)])
 
     @classmethod
     def new(
         cls, first_pair: Ints, reward: Floats, first_outcome: Ints, next_state: Ints, probability: Floats
     ) -> "Problem":
         indices = [
-            read_only(a.astype(np.int32, copy=False).view(np.uint32))
-            for a in (first_pair, first_outcome, next_state)
+            read_only(a.astype(np.int32, copy=False).view(np.uint32)) for a in (first_pair, first_outcome, next_state)
         ]
         return cls(indices[0], read_only(reward), indices[1], indices[2], read_only(probability))
 
@@ -71,9 +70,7 @@ class Problem(NamedTuple):
     def paying(self, reward: Floats) -> "Problem":
         return self._replace(reward=read_only(reward))
 
-    def subset(
-        self, pairs: Ints, owner: Ints, size: int | None = None, rename: Ints | None = None
-    ) -> "Problem":
+    def subset(self, pairs: Ints, owner: Ints, size: int | None = None, rename: Ints | None = None) -> "Problem":
         """Only `pairs`, given to the states `owner`, which must be in order. Successors pass through `rename`."""
         begin = self.first_outcome[pairs].astype(np.int64)
         counts = self.first_outcome[pairs + 1] - begin
@@ -81,9 +78,7 @@ class Problem(NamedTuple):
         outcomes = np.repeat(begin - first_outcome[:-1], counts) + np.arange(first_outcome[-1])
         next_state = self.next_state[outcomes] if rename is None else rename[self.next_state[outcomes]]
         first_pair = np.concatenate([[0], np.cumsum(np.bincount(owner, minlength=size or self.size))])
-        return Problem.new(
-            first_pair, self.reward[pairs], first_outcome, next_state, self.probability[outcomes]
-        )
+        return Problem.new(first_pair, self.reward[pairs], first_outcome, next_state, self.probability[outcomes])
 
     def following(self, weights: Floats) -> "Problem":
         """The chain of the policy that takes each pair with the probability in `weights`."""

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...core.arrays import Array, Floats, Ints
+from ...core.arrays import Array, Floats, Ints, small, unsigned
 from ...core.errors import InputError
 from ...core.kernels import kernel
 from ...core.threads import spread
@@ -117,17 +117,8 @@ class Search:
             raise InputError("The values are too large for floating point. Scale the rewards down.")
         error = self._rounding * largest
         self._drift += self.discount * moved + 8 * error
-        arguments = (
-            self.discount if largest else 0.0,
-            self.values,
-            self.backed,
-            self.choice,
-            self._wake,
-            self._drift,
-        )
-        parts = spread(
-            _backup, self.problem.size, len(self.problem.next_state), self.problem, *arguments, error
-        )
+        arguments = (self.discount if largest else 0.0, self.values, self.backed, self.choice, self._wake, self._drift)
+        parts = spread(_backup, self.problem.size, len(self.problem.next_state), self.problem, *arguments, error)
         lows, highs, changes = zip(*parts, strict=True)
         low, high = min(lows), max(highs)
         error += 2 * EPSILON * (largest + max(-low, high))
@@ -165,9 +156,7 @@ class Search:
         allowed = 3 * width
         for _ in range(200):
             arguments = chain, self.discount, damping, self.values, self.backed
-            lows, highs = zip(
-                *spread(sweep, self.problem.size, len(chain.probability), *arguments), strict=True
-            )
+            lows, highs = zip(*spread(sweep, self.problem.size, len(chain.probability), *arguments), strict=True)
             self.values, self.backed = self.backed, self.values
             if (width := max(highs) - min(lows)) <= goal:
                 return
@@ -193,9 +182,9 @@ class Search:
 
 @kernel
 def _widest(problem: Problem) -> int:
-    widest = np.uint32(0)
+    widest = small(0)
     for pair in range(len(problem.reward)):
-        widest = max(widest, np.uint32(problem.first_outcome[pair + 1] - problem.first_outcome[pair]))
+        widest = max(widest, small(problem.first_outcome[pair + 1] - problem.first_outcome[pair]))
     return int(widest)
 
 
@@ -234,7 +223,7 @@ def _backup(
     for state in range(begin, end):
         best = 0.0
         if choice[state] >= 0:
-            chosen = incumbent = np.uint64(choice[state])
+            chosen = incumbent = unsigned(choice[state])
             best = held = problem.reward[chosen] + (discount and discount * problem.expected(chosen, values))
             for pair in problem.pairs(state):
                 if wake[pair] <= drift and pair != incumbent:
@@ -258,7 +247,7 @@ def _improve_in_place(problem: Problem, discount: float, values: Floats, choice:
     for backward in range(2):
         for i in range(size):
             state = size - 1 - i if backward else i
-            best, chosen = -np.inf, np.uint64(0)
+            best, chosen = -np.inf, unsigned(0)
             for pair in problem.pairs(state):
                 total = leaving = 0.0
                 for outcome in problem.outcomes(pair):

@@ -64,9 +64,7 @@ def solve_total(
     return Answer(merged.values[leader[:-1]], choice, merged.error_bound)
 
 
-def _solve_ending(
-    graph: Graph, tolerance: float, effort: Effort, label: Callable[[int], str] | None
-) -> Answer:
+def _solve_ending(graph: Graph, tolerance: float, effort: Effort, label: Callable[[int], str] | None) -> Answer:
     """No policy can stay for ever at no cost."""
     if label:
         _refuse_gainful_cycles(graph, effort, label)
@@ -76,9 +74,7 @@ def _solve_ending(
     pairs = np.flatnonzero(usable)
     answer = _enclose(Graph.of(problem.subset(pairs, graph.owner[pairs])), tolerance, effort)
     lost = (np.diff(problem.first_pair) > 0) & (answer.choice < 0)
-    return Answer(
-        np.where(lost, np.nan, answer.values), np.append(pairs, -1)[answer.choice], answer.error_bound
-    )
+    return Answer(np.where(lost, np.nan, answer.values), np.append(pairs, -1)[answer.choice], answer.error_bound)
 
 
 def _refuse_gainful_cycles(graph: Graph, effort: Effort, label: Callable[[int], str]) -> None:
@@ -104,9 +100,7 @@ def _refuse_gainful_cycles(graph: Graph, effort: Effort, label: Callable[[int], 
             assert best.gains is not None
             gain, doubt = best.gains[0], best.error_bound
         if gain > doubt:
-            raise UnboundedError(
-                f"The total is unbounded: from state {where} a policy can gain for ever. {advice}"
-            )
+            raise UnboundedError(f"The total is unbounded: from state {where} a policy can gain for ever. {advice}")
         if gain >= -doubt:
             raise UnboundedError(
                 f"The total is not defined: from state {where} a policy can go on for ever with gains and losses "

@@ -5,11 +5,7 @@ from collections.abc import Callable
 
 from ..environment import Environment
 
-_HOMES = {
-    "garnet": "garnet",
-    "grid": "grids",
-    "grid4x3": "grids",
-}
+_HOMES = {"garnet": "garnet", "grid": "grids", "grid4x3": "grids"}
 NAMES = tuple(sorted(_HOMES))
 
 

@@ -13,12 +13,7 @@ def garnet(states: int = 100, actions: int = 4, branching: int = 3, noise: float
     """A random model: each action has a few random successors and a reward in [0, 1], plus normal noise."""
     from scipy import sparse
 
-    for name, value, least in (
-        ("states", states, 1),
-        ("actions", actions, 1),
-        ("noise", noise, 0),
-        ("seed", seed, 0),
-    ):
+    for name, value, least in (("states", states, 1), ("actions", actions, 1), ("noise", noise, 0), ("seed", seed, 0)):
         in_range(name, value, least)
     in_range("branching", branching, 1, states)
     pairs = states * actions

@@ -49,9 +49,7 @@ def _read_map(text: str) -> Any:
         try:
             text = Path(text).read_text(encoding="utf-8-sig")
         except (OSError, UnicodeError) as error:
-            raise InputError(
-                f"The map {text!r} is neither rows of . # S + - nor a readable file: {error}"
-            ) from None
+            raise InputError(f"The map {text!r} is neither rows of . # S + - nor a readable file: {error}") from None
     rows = [cells for row in re.split(r"[/\r\n]", text) if (cells := "".join(row.split()))]
     for number, row in enumerate(rows, 1):
         if stray := re.search(r"[^-+.#SG]", row):
@@ -81,15 +79,13 @@ class Cells(Sequence[str]):
     def moves(self) -> Ints:
         """Where each of `MOVES` leads from each state. Walls and edges leave it in place."""
         walled = np.pad(self.grid, 1, constant_values=-1)
-        beside = np.stack(
-            [walled[self.row + 1 + down, self.column + 1 + across] for down, across in MOVES.values()], 1
-        )
+        beside = np.stack([walled[self.row + 1 + down, self.column + 1 + across] for down, across in MOVES.values()], 1)
         return np.where(beside < 0, np.arange(len(self), dtype=np.int32)[:, None], beside)
 
     def model(self, name: str, next_state: Ints, probability: Floats, reward: Floats, **more: Any) -> MDP:
         """The model whose arrays broadcast to (state, move, outcome)."""
         state, move = np.arange(len(self))[:, None, None], np.arange(len(MOVES))[:, None]
-        spaces = {"states": Discrete(len(self), names=self), "actions": list(MOVES)}
+        spaces: dict[str, Any] = {"states": Discrete(len(self), names=self), "actions": list(MOVES)}
         return from_transitions(
             state, move, next_state, probability, reward, name=name, grid=self.grid, **spaces, **more
         )
@@ -102,14 +98,12 @@ def _world(name: str, symbols: Any, step_reward: float, slip: float, discount: f
     symbol = symbols[cells.row, cells.column]
     is_exit = np.isin(symbol, list(_EXITS))
     reward = np.select([symbol == key for key in _EXITS], list(_EXITS.values()), step_reward)
-    ahead_or_aside = (np.arange(4)[:, None] + [0, 1, 3]) % 4
+    ahead_or_aside = [[(move + turn) % 4 for turn in (0, 1, 3)] for move in range(4)]
     exits = is_exit[:, None, None]
     start = next(where for where in (symbol == "S", ~is_exit, is_exit) if where.any())
     return cells.model(
         name,
-        np.where(
-            exits, np.arange(len(cells), dtype=np.int32)[:, None, None], cells.moves()[:, ahead_or_aside]
-        ),
+        np.where(exits, np.arange(len(cells), dtype=np.int32)[:, None, None], cells.moves()[:, ahead_or_aside]),
         np.where(exits, [1.0, 0.0, 0.0], [1 - slip, slip / 2, slip / 2]),
         reward[:, None, None],
         terminal=exits,

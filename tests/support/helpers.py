@@ -1,0 +1,105 @@
+"""What several test files share."""
+
+import contextlib
+import json
+import os
+import queue
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+
+from bellmesh.agents import state
+from bellmesh.agents.learner import Task, Transition
+from bellmesh.agents.registry import Agent
+from bellmesh.core.objective import Objective
+from bellmesh.core.spaces import Discrete
+from bellmesh.core.streams import Stream, Use, spawn
+
+ROOT = Path(__file__).parents[2]
+SUPPORT = Path(__file__).parent
+BELLMESH = [sys.executable, "-P", "-m", "bellmesh"]
+
+# Russell and Norvig's utilities of the 4x3 world, in state order: row by row from the bottom left.
+UTILITIES_4X3 = [0.705308, 0.655308, 0.611416, 0.387925, 0.761558, 0.660274, -1, 0.811558, 0.867808, 0.917808, 1]
+
+
+def cli(*args, env=None, cwd=None, timeout=180):
+    command = [*BELLMESH, *map(str, args)]
+    return subprocess.run(
+        command, capture_output=True, text=True, cwd=cwd, env=os.environ | (env or {}), timeout=timeout
+    )
+
+
+def cli_json(*args, **keywords):
+    done = cli(*args, "--json", **keywords)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout, parse_constant=_refuse)
+
+
+def _refuse(constant):
+    raise AssertionError(f"{constant} is not valid JSON")
+
+
+@contextlib.contextmanager
+def served(command, env=None):
+    """Run a server's command, and yield its process and address."""
+    with subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.PIPE, text=True, env=os.environ | (env or {})
+    ) as process:
+        try:
+            line = process.stdout.readline()
+            assert line.startswith("listening on "), line
+            yield process, line.split()[-1]
+        finally:
+            process.kill()
+
+
+class Conversation:
+    """A bidirectional stream, one message at a time."""
+
+    def __init__(self, method, **keywords):
+        self.outbox = queue.SimpleQueue()
+        self.replies = method(iter(self.outbox.get, None), timeout=60, **keywords)
+
+    def __call__(self, request):
+        self.outbox.put(request)
+        return next(self.replies)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.outbox.put(None)
+        self.replies.cancel()
+
+
+def write(path, text):
+    path.write_text(textwrap.dedent(text), encoding="utf-8")
+    return path
+
+
+def stream(seed=0):
+    return Stream(spawn(seed, Use.LEARNER, 1), 0)
+
+
+def task(states=3, actions=2, discount=0.5, **more):
+    return Task(Discrete(states), Discrete(actions), more.pop("objective", Objective(discount)), **more)
+
+
+def build(name, for_task=None, **options):
+    return Agent.named(name, options).build(for_task or task())
+
+
+def step(state, action, reward, next_state, terminated=False, truncated=False, legal=(True, True), next_legal=None):
+    return Transition(state, legal, action, float(reward), next_state, next_legal or legal, terminated, truncated)
+
+
+def assert_same_tables(first, second):
+    one, other = state.shared(first.learner), state.shared(second.learner)
+    assert one.keys() == other.keys()
+    for name in one:
+        np.testing.assert_array_equal(one[name], other[name], err_msg=name)
+    assert (first.steps, first.total_reward) == (second.steps, second.total_reward)
