@@ -99,3 +99,12 @@ def peer(name, script, *arguments, env=None):
 def best(rows, key="per_wall_s", **wanted):
     """The highest figure among the rows whose fields match."""
     return max((one[key] for one in rows if wanted.items() <= one.items()), default=None)
+
+
+def peak_memory(*command):
+    """The seconds that a command takes, and the most bytes that it holds."""
+    began = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, process.returncode, usage = os.wait4(process.pid, 0)
+    assert process.returncode == 0
+    return time.perf_counter() - began, usage.ru_maxrss * 1024

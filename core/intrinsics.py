@@ -115,3 +115,27 @@ def _call_object(typing_context: Any, function_id: Any, argument: Any) -> Any:
 @overload(call_python, strict=False)  # type: ignore[untyped-decorator]
 def _call_python(function_id: Any, argument: Any) -> Any:
     return lambda function_id, argument: _call_object(function_id, argument)
+
+
+def prefetch(array: Array, index: int) -> None:
+    """Start loading the item at a flat index, which need not be in range, so that it is there when wanted."""
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch_item(typing_context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        to_read_and_keep_data = map(cgutils.int32_t, (0, 3, 1))
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [address, *to_read_and_keep_data]
+        )
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp), generate
+
+
+@overload(prefetch, inline="always", strict=False)  # type: ignore[untyped-decorator]
+def _prefetch(array: Any, index: Any) -> Any:
+    return lambda array, index: _prefetch_item(array, index)

@@ -101,7 +101,7 @@ def with_defaults(cls: T, defaults: type, required: tuple[str, ...], **options: 
 
 def forget_stale() -> None:
     """Drop compiled code if a user has since changed a global that was frozen into it."""
-    if any(fingerprint(code) != before for code, before in list(_users_code.items())):
+    if _users_code and any(fingerprint(code) != before for code, before in list(_users_code.items())):
         _users_code.clear()
         for compiled in list(_kernels):
             vars(compiled).pop("entry", None)

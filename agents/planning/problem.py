@@ -4,11 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Array, Floats, Ints, read_only, small
+from ...core.arrays import Array, Floats, Ints, read_only, signed, small, unsigned
+from ...core.intrinsics import prefetch
 from ...core.kernels import kernel
 from ...core.threads import spread
 from ...envs.model import MDP
 
+AHEAD = 12
+"""How many pairs before its use a scattered one is prefetched."""
 EPSILON = float(np.finfo(float).eps)
 
 
@@ -27,15 +30,21 @@ class Problem(NamedTuple):
 
     def expected(self, pair: int, values: Array) -> float:
         total = 0.0
-        for outcome in range(self.first_outcome[pair], self.first_outcome[pair + small(1)]):
+        for outcome in range(unsigned(self.first_outcome[pair]), unsigned(self.first_outcome[pair + small(1)])):
             total += self.probability[outcome] * values[self.next_state[outcome]]
         return total
 
+    def prefetch(self, pair: int) -> None:
+        outcome = signed(self.first_outcome[pair])
+        for ahead in (0, 8):
+            prefetch(self.next_state, outcome + ahead)
+            prefetch(self.probability, outcome + ahead)
+
     def pairs(self, state: int) -> range:
-        return range(self.first_pair[state], self.first_pair[state + 1])
+        return range(unsigned(self.first_pair[state]), unsigned(self.first_pair[state + 1]))
 
     def outcomes(self, pair: int) -> range:
-        return range(self.first_outcome[pair], self.first_outcome[pair + small(1)])
+        return range(unsigned(self.first_outcome[pair]), unsigned(self.first_outcome[pair + small(1)]))
 
     @classmethod
     def new(

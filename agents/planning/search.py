@@ -12,17 +12,22 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...core.arrays import Array, Floats, Ints, small, unsigned
+from ...core.arrays import Array, Floats, Ints, signed, small, unsigned
 from ...core.errors import InputError
 from ...core.kernels import kernel
 from ...core.threads import spread
-from .chain import Chain, Solver, sweep
-from .problem import EPSILON, Problem, rounding
+from .chain import Chain, sweep, sweep_repeatedly
+from .linear import Solver
+from .problem import AHEAD, EPSILON, Problem, rounding
 
 Evaluation: TypeAlias = Literal["none", "sweeps", "exact", "auto"]
 
 MAX_ITERATIONS = 1_000_000
 _PATIENCE = 20
+_MOST_SWEEPS = 200
+_SMALL = 50_000
+_BLOCK = 1024
+_NO_PAIR = 2**31
 # The average is evaluated at this discount, which keeps the equations solvable when a policy has several classes.
 _NEARLY_ONE = 1 - 1e-11
 
@@ -80,7 +85,9 @@ class Search:
         self._wake = np.zeros(len(problem.reward), np.float32)
         self._drift = 0.0
         self._seen = self.values.copy()
-        self._rounding = rounding(_widest(problem))
+        widest, most_pairs = _widest(problem)
+        self._rounding = rounding(widest)
+        self._block = _BLOCK + most_pairs
 
     @functools.cached_property
     def _chain(self) -> Chain:
@@ -106,8 +113,9 @@ class Search:
                 return
             # Accuracy is wasted on a policy that is about to change.
             share = changed / self.problem.size
-            goal = max(0.5 * wanted, residual.rounding, width * min(0.1, 0.1 * share))
-            self._advance(residual, goal, settled=share < 0.001 or self._effort.iterations % 16 == 0)
+            reduction = 0.0 if changed < 8 else 0.1 * share
+            goal = max(0.5 * wanted, residual.rounding, reduction * width)
+            self._advance(residual, goal, share * (self._effort.iterations % 32 > 0))
 
     def backup(self) -> tuple[Residual, int]:
         """Returns the residual and the number of states whose choice changed."""
@@ -117,9 +125,14 @@ class Search:
             raise InputError("The values are too large for floating point. Scale the rewards down.")
         error = self._rounding * largest
         self._drift += self.discount * moved + 8 * error
-        arguments = (self.discount if largest else 0.0, self.values, self.backed, self.choice, self._wake, self._drift)
-        parts = spread(_backup, self.problem.size, len(self.problem.next_state), self.problem, *arguments, error)
-        lows, highs, changes = zip(*parts, strict=True)
+        arguments = self.discount if largest else 0.0, self.values, self.backed, self.choice, self._wake, self._drift
+
+        def back_up(begin: int, end: int) -> tuple[float, float, int]:
+            return _backup(
+                begin, end, self.problem, *arguments, error, np.empty(self._block, np.uint32), np.empty(self._block)
+            )
+
+        lows, highs, changes = zip(*spread(back_up, self.problem.size, len(self.problem.next_state)), strict=True)
         low, high = min(lows), max(highs)
         error += 2 * EPSILON * (largest + max(-low, high))
         return Residual(low - error, high + error, error), sum(changes)
@@ -127,9 +140,9 @@ class Search:
     def evaluate_exactly(self) -> None:
         """Set the values to those of the policy in `choice`."""
         self._chain.follow(self.problem, self.choice)
-        self._correct(1e-12, patient=True)
+        self._correct(1e-12, 0.0)
 
-    def _advance(self, residual: Residual, goal: float, settled: bool) -> None:
+    def _advance(self, residual: Residual, goal: float, flux: float) -> None:
         evaluation = self._effort.evaluation
         if self._averaging:  # Half steps make a periodic chain converge too.
             self.backed = (self.values + self.backed) / 2
@@ -139,11 +152,12 @@ class Search:
             if self._solvable(self.choice):
                 self.evaluate_exactly()
         elif self._slow:
-            if not self._averaging:
+            # With many actions, it would cost more than the iterations that it saves.
+            if not self._averaging and len(self.problem.next_state) <= 12 * len(self._chain.next_state):
                 _improve_in_place(self.problem, self.discount, self.values, self.choice)
             if self._solvable(self.choice):
                 self._chain.follow(self.problem, self.choice)
-                self._correct(goal / width, patient=settled or self._averaging)
+                self._correct(goal / width, 0.0 if self._averaging else flux)
         elif evaluation != "none":
             self._sweep(width, goal)
         if self._averaging:
@@ -153,39 +167,49 @@ class Search:
         """Apply the policy's operator while the residual shrinks fast enough."""
         chain, damping = self._chain, 0.75 if self._averaging else 1.0
         chain.follow(self.problem, self.choice)
-        allowed = 3 * width
-        for _ in range(200):
+        size, work = len(self.values), len(chain.probability)
+        allowed, done, repeats = 3 * width, 0, 1
+        while done < _MOST_SWEEPS:
             arguments = chain, self.discount, damping, self.values, self.backed
-            lows, highs = zip(*spread(sweep, self.problem.size, len(chain.probability), *arguments), strict=True)
+            if repeats > 1:
+                low, high = sweep_repeatedly(repeats, *arguments)
+            else:
+                lows, highs = zip(*spread(sweep, size, work, *arguments), strict=True)
+                low, high = min(lows), max(highs)
             self.values, self.backed = self.backed, self.values
-            if (width := max(highs) - min(lows)) <= goal:
+            rate, width, done = ((high - low) / width) ** (1 / repeats), high - low, done + repeats
+            if not width > goal:
                 return
-            allowed *= 0.9
-            if width > allowed and self._effort.evaluation == "auto":
+            if width > allowed * 0.9**done and self._effort.evaluation == "auto":
                 self._slow = True
                 if self.discount < 1:
                     # From below, good news wins every maximum and so crosses the model in one ordered sweep.
-                    self.values += min(lows) * self.discount / (1 - self.discount)
+                    self.values += low * self.discount / (1 - self.discount)
                     self.values[self.ends] = 0
                 return
+            if work < _SMALL:  # A call from Python costs as much as a sweep, so make as many as look needed.
+                repeats = min(15, int(math.log(goal / width) / math.log(min(0.6, rate)))) | 1
 
-    def _correct(self, reduction: float, patient: bool) -> None:
+    def _correct(self, reduction: float, flux: float) -> None:
         right = self.backed
         sweep(0, len(right), self._chain, self.discount, 1.0, self.values, right)
         right -= self.values
         if self._averaging:
             right -= right.mean()
-        correction = self._solver.solve(right, reduction, patient)
+        correction = self._solver.solve(right, reduction, flux)
         if np.isfinite(correction).all():
             self.values += correction - correction[0] if self._averaging else correction
 
 
 @kernel
-def _widest(problem: Problem) -> int:
-    widest = small(0)
+def _widest(problem: Problem) -> tuple[int, int]:
+    """The most outcomes of a pair, and the most pairs of a state."""
+    outcomes = pairs = small(0)
     for pair in range(len(problem.reward)):
-        widest = max(widest, small(problem.first_outcome[pair + 1] - problem.first_outcome[pair]))
-    return int(widest)
+        outcomes = max(outcomes, small(problem.first_outcome[pair + 1] - problem.first_outcome[pair]))
+    for state in range(len(problem.first_pair) - 1):
+        pairs = max(pairs, small(problem.first_pair[state + 1] - problem.first_pair[state]))
+    return outcomes, pairs
 
 
 @kernel
@@ -213,30 +237,51 @@ def _backup(
     wake: Array,
     drift: float,
     error: float,
+    awake: Ints,
+    q: Floats,
 ) -> tuple[float, float, int]:
     """A Bellman backup that skips pairs which cannot be best (Hastings, 1976).
 
     `drift` adds up how far any pair's value can have gained on another's. A pair found to trail by some
-    gap sleeps until the drift has grown by that much.
+    gap sleeps until the drift has grown by that much. States go in blocks, whose waking pairs are listed
+    first, so that the loop which reads the model has no branch to mispredict.
     """
     low, high, changed = np.inf, -np.inf, 0
-    for state in range(begin, end):
-        best = 0.0
-        if choice[state] >= 0:
-            chosen = incumbent = unsigned(choice[state])
-            best = held = problem.reward[chosen] + (discount and discount * problem.expected(chosen, values))
-            for pair in problem.pairs(state):
-                if wake[pair] <= drift and pair != incumbent:
-                    q = problem.reward[pair] + (discount and discount * problem.expected(pair, values))
-                    wake[pair] = min((drift + best - q) * (1 - 2e-7), 1e38) if q < best else 0.0
-                    chosen = pair if q > best else chosen
-                    best = q if q > best else best
-            changed += best - held > 2 * error
-            choice[state] = chosen
-        backed[state] = best
-        change = best - values[state]
-        low = change if change < low else low
-        high = change if change > high else high
+    first, one = problem.first_pair, unsigned(1)
+    while begin < end:
+        stop = begin + 1
+        while stop < end and first[stop] - first[begin] < _BLOCK:
+            stop += 1
+        count = unsigned(0)
+        for pair in range(unsigned(first[begin]), unsigned(first[stop])):
+            awake[count] = pair
+            count += unsigned(wake[pair] <= drift)
+        is_scattered = discount > 0 and 1.1 * count < first[stop] - first[begin]
+        for i in range(count):
+            if is_scattered and i + unsigned(AHEAD) < count:
+                problem.prefetch(awake[i + unsigned(AHEAD)])
+            q[i] = problem.reward[awake[i]] + (discount and discount * problem.expected(awake[i], values))
+        at = unsigned(0)
+        for state in range(unsigned(begin), unsigned(stop)):
+            since, best = at, -np.inf
+            while at < count and awake[at] < first[state + one]:
+                best = q[at] if q[at] > best else best
+                at += one
+            chosen, tied, near = _NO_PAIR, False, False
+            for i in range(since, at):
+                wake[awake[i]] = min((drift + (best - q[i])) * (1 - 2e-7), 1e38)
+                chosen = min(chosen, signed(awake[i]) + _NO_PAIR * (q[i] < best))
+                tied |= (awake[i] == choice[state]) & (q[i] == best)
+                near |= (awake[i] == choice[state]) & (q[i] >= best - 2 * error)
+            acts = at > since
+            # A tie keeps the choice as it is, and otherwise goes to the first pair.
+            choice[state] += (chosen - choice[state]) * (acts & (not tied))
+            changed += acts & (not near)
+            backed[state] = best if acts else 0.0
+            change = backed[state] - values[state]
+            low = change if change < low else low
+            high = change if change > high else high
+        begin = stop
     return low, high, changed
 
 
