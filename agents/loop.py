@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.arrays import Array, Arrays, Flags, Floats, Ints, Seeds, unsigned
-from ..core.intrinsics import copy_row, legal_actions, read, write
+from ..core.errors import InputError
+from ..core.intrinsics import copy_row, is_allowed, legal_actions, read, write
 from ..core.kernels import kernel
 from ..core.streams import Stream
-from ..envs.environment import OWN_START, Batch
+from ..envs.environment import OWN_START, Batch, Session
 from .learner import Transition
 
 TICKS, STEPS, EPISODES = range(3)
@@ -16,7 +17,7 @@ TICKS, STEPS, EPISODES = range(3)
 _OWN_START_BELOW = 2**30
 
 
-class IllegalAction(Exception):
+class IllegalAction(InputError):
     """A learner chose an action that is not legal."""
 
 
@@ -62,12 +63,6 @@ class Trail(NamedTuple):
 
 
 @kernel
-def _check_action(action: Any, legal: Any) -> None:
-    if not (0 <= action < len(legal) and legal[action]):
-        raise IllegalAction
-
-
-@kernel
 def interact(engine: Any, batch: Batch, learner: Any, trail: Trail, steps: int, restarts: int) -> int:
     """Drive the lanes in lock step: act on all, step all, learn from all.
 
@@ -92,7 +87,8 @@ def interact(engine: Any, batch: Batch, learner: Any, trail: Trail, steps: int, 
             copy_row(trail.legal, batch.legal, lane)
             legal = legal_actions(batch.choices, batch.legal, lane)
             action, _ = learner.act(lane, read(batch.observation, lane), legal, Stream(trail.counters, lane))
-            _check_action(action, legal)
+            if not is_allowed(action, legal):
+                raise IllegalAction
             write(batch.action, lane, action)
 
         engine.step(batch, count)
@@ -123,5 +119,12 @@ def interact(engine: Any, batch: Batch, learner: Any, trail: Trail, steps: int, 
         steps -= count
 
 
-interact_holding_gil = kernel(interact.__wrapped__, nogil=False)  # type: ignore[attr-defined]
-"""For environments stepped in Python, where passing the GIL back and forth would cost more than it frees."""
+# Where Python steps the environment, passing the GIL back and forth would cost more than it frees.
+_interact_holding_gil = kernel(interact.__wrapped__, nogil=False)  # type: ignore[attr-defined]
+
+
+def drive(session: Session, learner: Any, trail: Trail, steps: int, restarts: int) -> int:
+    """`interact` with a session, with the environment's faults turned into errors that name the step."""
+    loop = _interact_holding_gil if session.needs_gil else interact
+    with session.faults(trail.tally):
+        return loop(session.engine, session.batch, learner, trail, steps, restarts)

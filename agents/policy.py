@@ -1,12 +1,15 @@
 """A policy as a sparse table."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Flags, Floats, Ints
-from ..core.errors import InputError
+from ..core.arrays import Array, Floats, Ints
+from ..core.errors import InputError, some
 from ..core.objective import Objective
+from ..envs.environment import Description
 from ..envs.model import MDP
 
 ANY_ACTION = -1
@@ -24,6 +27,22 @@ class Policy:
     action: Ints
     probability: Floats
     steps: int = 1
+    reasons: Mapping[int, str] = field(default_factory=dict)
+    """Why some states have gaps."""
+
+    @classmethod
+    def from_entries(
+        cls,
+        row: Array,
+        action: Array,
+        probability: Floats,
+        states: int,
+        steps: int = 1,
+        reasons: Mapping[int, str] | None = None,
+    ) -> "Policy":
+        order = np.flatnonzero(probability)[np.argsort(row[probability != 0], kind="stable")]
+        first = np.searchsorted(row[order], np.arange(steps * states + 1))
+        return cls(first, action[order].astype(np.int64), probability[order], steps, reasons or {})
 
     @classmethod
     def deterministic(cls, actions: Ints) -> "Policy":
@@ -35,7 +54,7 @@ class Policy:
     def stochastic(cls, probabilities: Floats) -> "Policy":
         """From a probability for each state and action."""
         state, action = np.nonzero(probabilities)
-        return cls(np.searchsorted(state, np.arange(len(probabilities) + 1)), action, probabilities[state, action])
+        return cls.from_entries(state, action, probabilities[state, action], len(probabilities))
 
     @classmethod
     def uniform(cls, states: int) -> "Policy":
@@ -54,25 +73,32 @@ class Policy:
         if self.steps > 1 and objective.horizon != self.steps:
             raise InputError(f"The policy depends on time, so it needs a horizon of {self.steps}.")
 
-    def gaps(self, model: MDP) -> Flags:
-        """The states that need an action and, at some step, get none."""
-        empty = (np.diff(self.first) == 0).reshape(self.steps, -1).any(axis=0)
-        return empty & (np.diff(model.first_pair) > 0)  # type: ignore[no-any-return]
+    def lacks_advice(self, model: MDP | None) -> bool:
+        """Whether it leaves the choice to chance in some states, but not in all."""
+        free = self.action == ANY_ACTION
+        matters = free if model is None else free & (np.diff(model.first_pair) > 1)[self.rows % self.states]
+        return bool(matters.any() and not free.all())
+
+    def complaint(self, state: int, description: Description) -> str:
+        """Why the policy cannot be followed in a state."""
+        states: Any = description.observations
+        where = f"state {states.label(state)!r}, which it can reach"
+        if state in self.reasons:
+            return self.reasons[state]
+        if not len(chosen := np.unique(self.action[self.rows % self.states == state])):
+            return f"The policy has no action for {where}. Add a row for it, or one for the state *."
+        actions: Any = description.actions
+        names = some(repr(actions.label(action)) for action in chosen)
+        return f"In {where}, the policy takes an action that is not legal there: {names}."
 
     def weights(self, model: MDP, step: int = 0) -> Floats:
-        """The probability of each pair of `model`."""
+        """The probability of each pair of `model`. Illegal actions are left out."""
         first = self.first[step * self.states : (step + 1) * self.states + 1]
         state = np.repeat(np.arange(self.states), np.diff(first))
         action, probability = self.action[first[0] : first[-1]], self.probability[first[0] : first[-1]]
         choices, owner, free = np.diff(model.first_pair), model.pair_state, action == ANY_ACTION
         weights = (np.bincount(state[free], probability[free], self.states) / np.maximum(choices, 1))[owner]
-        named = ~free & (choices[state] > 0)
-        keys, wanted = (owner.astype(np.int64) * model.actions.size + model.action, state * model.actions.size + action)
+        keys, wanted = owner.astype(np.int64) * model.actions.size + model.action, state * model.actions.size + action
         pair = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
-        if (illegal := named & (keys[pair] != wanted)).any():
-            at = illegal.argmax()
-            raise InputError(
-                f"The policy takes the action {model.actions.label(action[at])!r} in state "
-                f"{model.states.label(state[at])!r}, where it is not legal."
-            )
+        named = ~free & (keys[pair] == wanted)
         return weights + np.bincount(pair[named], probability[named], len(keys))

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from .envs.model import MDP as MDP
     from .envs.simulator import Layout as Layout
     from .envs.simulator import simulator as simulator
+    from .evaluating import Evaluation as Evaluation
+    from .evaluating import evaluate as evaluate
     from .listing import catalogue as catalogue
     from .server.resolve import make as make
     from .serving import serve_env as serve_env
@@ -55,6 +57,7 @@ _HOMES = {
     "core.spaces": "Box Discrete Tuple",
     "envs.model": "MDP",
     "envs.simulator": "Layout simulator",
+    "evaluating": "Evaluation evaluate",
     "listing": "catalogue",
     "server.resolve": "make",
     "serving": "serve_env",

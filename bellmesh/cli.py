@@ -66,7 +66,7 @@ def solve(
     json: o.Json = False,
 ) -> None:
     """Find the optimal policy of a known model, with a proven error bound."""
-    solution = _show(context, lambda: bellmesh.solve(**o.keywords(context)), display.solution_text)
+    solution = _show(context, bellmesh.solve, display.solution_text)
     if not solution.converged:
         raise BellmeshError(
             f"The tolerance was missed: the error is at most {display.rounded_up(solution.error_bound)}."
@@ -100,12 +100,29 @@ def train(
     json: o.Json = False,
 ) -> None:
     """Learn a policy from experience."""
+    _show(context, bellmesh.train, display.run_text, total=steps)
 
-    def work() -> Any:
-        with display.progress_bar(steps) as advance:
-            return bellmesh.train(**o.keywords(context), on_progress=advance)
 
-    _show(context, work, display.run_text)
+@app.command()
+def evaluate(
+    context: Context,
+    env: o.Env,
+    policy: Annotated[str, Option("--policy", metavar="POLICY", help=o.POLICY_HELP)],
+    against: Annotated[str | None, Option(metavar="POLICY", help="Another policy to compare it with.")] = None,
+    episodes: Annotated[int | None, Option(parser=o.count, metavar="N", help="If simulated. [default: 1000]")] = None,
+    simulate: Annotated[bool, Option("--simulate", help="Simulate even if the model is known.")] = False,
+    env_options: o.EnvOptions = None,
+    discount: o.Discount = None,
+    horizon: o.Horizon = None,
+    average: o.Average = False,
+    seed: o.Seed = 0,
+    timeout: o.Timeout = None,
+    out: o.Out = None,
+    config: o.Config = None,
+    json: o.Json = False,
+) -> None:
+    """Find what a policy is worth: exactly on a known model, otherwise with an interval."""
+    _show(context, bellmesh.evaluate, display.evaluation_text, total=1)
 
 
 @app.command()
@@ -125,9 +142,11 @@ def serve_env(
     _serve(lambda: bellmesh.serve_env(**o.keywords(context)))
 
 
-def _show(context: Context, work: Callable[[], Any], text: Callable[[Any], str]) -> Any:
-    with contextlib.redirect_stdout(sys.stderr):  # What a user's code prints is not part of the result.
-        result = work()
+def _show(context: Context, work: Callable[..., Any], text: Callable[[Any], str], total: float | None = None) -> Any:
+    """With a `total`, a progress bar follows the work."""
+    # What a user's code prints is not part of the result.
+    with contextlib.redirect_stdout(sys.stderr), display.progress_bar(total) as advance:
+        result = work(**o.keywords(context), **{"on_progress": advance} if advance else {})
     print(json_text.dumps(result.to_json(), allow_nan=False) if context.params["json"] else text(result))
     return result
 

@@ -9,8 +9,10 @@ import typer
 from typer import Argument, Option
 
 from .core.errors import InputError, unknown
+from .core.files import read_bytes
 from .core.options import parse_pairs
 
+POLICY_HELP = "A run folder, a CSV file, FILE.py:function, optimal or uniform."
 _TABLES = ("env_options", "agent_options")
 
 
@@ -28,9 +30,7 @@ def count(text: str) -> int:
 
 def read_job(path: Path) -> dict[str, Any]:
     try:
-        job = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        job = tomllib.loads(read_bytes(path).decode("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeError) as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from None
     return {key.replace("-", "_"): value for key, value in job.items()}

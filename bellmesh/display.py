@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .core.intervals import Interval
+    from .evaluating import Evaluation
     from .results import Result, Tables
     from .solving import Solution
     from .training import Run
@@ -47,6 +49,28 @@ def run_text(run: "Run") -> str:
     if run.unvisited:
         lines.append(f"Never reached, and so left blank: {plural(run.unvisited, 'state')}.")
     return paragraphs(run, "\n".join(lines), tables_text(run))
+
+
+def evaluation_text(evaluation: "Evaluation") -> str:
+    how = "exact" if evaluation.exact else f"from {evaluation.episodes:,} episodes, with 95% intervals"
+    rows = {"policy": evaluation.value, "against": evaluation.against, "difference": evaluation.difference}
+    table = [[name, interval_text(it, evaluation.exact)] for name, it in rows.items() if it]
+    verdict = [verdict_text(evaluation.difference, evaluation.costs)] if evaluation.difference else []
+    return paragraphs(
+        evaluation, f"{worth(evaluation).capitalize()} from the start, {how}:\n{aligned(table, left=(0, 1))}", *verdict
+    )
+
+
+def interval_text(interval: "Interval", exact: bool = False) -> str:
+    if exact:
+        return f"{number(interval.mean)} (error at most {rounded_up(interval.high - interval.mean)})"
+    return f"{number(interval.mean)} ({number(interval.low)} to {number(interval.high)})"
+
+
+def verdict_text(difference: "Interval", costs: bool) -> str:
+    if difference.low <= 0 <= difference.high:
+        return "Neither policy is shown to be better."
+    return f"The policy is {'better' if (difference.mean < 0) == costs else 'worse'} than the other."
 
 
 def catalogue_text(catalogue: dict[str, dict[str, Any]]) -> str:
@@ -116,19 +140,15 @@ def worth(result: "Result") -> str:
 
 
 @contextlib.contextmanager
-def progress_bar(total: int, unit: str = "steps") -> Iterator[Callable[[int], None] | None]:
+def progress_bar(total: float | None) -> Iterator[Callable[[float], None] | None]:
     """Yields a function that takes the amount done, or None if standard error is not a terminal."""
-    if not sys.stderr.isatty():
+    if total is None or not sys.stderr.isatty():
         yield None
         return
     from rich import progress
     from rich.console import Console
 
-    columns = (
-        progress.BarColumn(),
-        progress.TextColumn(f"{{task.completed:,}} {unit}"),
-        progress.TimeRemainingColumn(),
-    )
+    columns = (progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeRemainingColumn())
     with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("", total=total)
         yield lambda done: bar.update(task, completed=done)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .agents.planning.planner import Plan
 from .core.arrays import Array, Floats, Ints
 from .core.spaces import Finite, start_of
 from .envs.environment import Environment
@@ -47,11 +48,11 @@ class Result:
 class Tables(Result):
     """A result with a value for each state and, unless it is passive, a policy."""
 
-    values: Floats
+    values: Floats = field(default=None, metadata=OPTIONAL)  # type: ignore[arg-type]
     """In state order. NaN where there is none."""
-    policy: Ints | None = field(metadata=OPTIONAL)
+    policy: Ints | None = field(default=None, metadata=OPTIONAL)
     """Each state's action: its number in a space of numbers, otherwise its index. One below the first means none."""
-    actions: Ints | None = field(repr=False, metadata=HIDDEN)
+    actions: Ints | None = field(default=None, repr=False, metadata=HIDDEN)
     """The same as indices, with a row for each step if the policy depends on time."""
 
     @property
@@ -68,12 +69,13 @@ class Tables(Result):
         return table
 
     def save(self, folder: RunFolder) -> None:
-        from .envs.csv_output import names_of, write_csv
+        from .envs.files.csv_output import names_of, write_csv
 
         states, actions = self.spaces
         worth = "cost" if self.costs else "value"
-        with folder.writing("values.csv") as file:
-            write_csv(file, {"state": names_of(states, np.arange(states.size)), worth: self.values})
+        if self.values is not None:
+            with folder.writing("values.csv") as file:
+                write_csv(file, {"state": names_of(states, np.arange(states.size)), worth: self.values})
         if self.actions is not None:
             step, state = np.divmod(np.arange(self.actions.size), states.size)
             columns = {"state": names_of(states, state), "action": names_of(actions, self.actions.ravel())}
@@ -106,6 +108,10 @@ def table_fields(env: Environment, values: Floats, actions: Ints | None) -> dict
     first = actions if actions is None or actions.ndim == 1 else actions[0]
     policy = None if first is None else first + np.int64(start_of(env.description.actions))
     return {"values": shown(env, values), "policy": policy, "actions": actions}
+
+
+def plan_entries(plan: Plan) -> tuple[Ints, Ints, Floats]:
+    return plan.model.pair_state, plan.model.action, shown(plan.model, plan.q_values())
 
 
 def shown(env: Environment, rewards: Any) -> Any:

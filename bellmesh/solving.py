@@ -13,7 +13,7 @@ from .core.arrays import Floats, Ints
 from .core.errors import InputError, some
 from .core.objective import choose_objective
 from .core.timing import stopwatch
-from .results import HIDDEN, OPTIONAL, Tables, shown, table_fields
+from .results import HIDDEN, OPTIONAL, Tables, plan_entries, shown, table_fields
 from .server.resolve import resolve
 from .server.run_folder import RunFolder
 
@@ -32,7 +32,7 @@ class Solution(Tables):
     plan: Plan = field(repr=False, metadata=HIDDEN)
 
     def _q_entries(self) -> tuple[Ints, Ints, Floats]:
-        return self.plan.model.pair_state, self.plan.model.action, shown(self.env, self.plan.q_values())
+        return plan_entries(self.plan)
 
 
 def solve(

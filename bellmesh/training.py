@@ -56,7 +56,7 @@ class Run(Tables):
     learner: Any = field(repr=False, metadata=HIDDEN)
 
     def save(self, folder: RunFolder) -> None:
-        from .envs.csv_output import write_csv
+        from .envs.files.csv_output import write_csv
 
         with folder.writing("curve.csv") as file:
             write_csv(file, self.curve)

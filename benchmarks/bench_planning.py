@@ -1,5 +1,6 @@
 """`bellmesh.solve` to an error of 1e-6, beside QuantEcon's best setting."""
 
+import dataclasses
 import json
 import subprocess
 import sys
@@ -53,3 +54,26 @@ def time_ten_million_states():
     seconds, peak = peak_memory(*BELLMESH, "solve", "garnet", "-e", "states=10000000")
     row("`solve garnet`, 10 million states x 4 x 3, building included", seconds, "s")
     row("its peak memory", peak / 1e9, "GB", target="4 GB")
+
+
+def time_loading_a_csv():
+    import polars as pl
+
+    model = bellmesh.make("garnet", states=50_000, actions=4, branching=5)
+    named = dataclasses.replace(
+        model,
+        states=bellmesh.Discrete(50_000, names=[f"site {i}" for i in range(50_000)]),
+        actions=bellmesh.Discrete(4, names=["run", "service", "repair", "replace"]),
+    )
+    for label, one in (("numbered", model), ("named", named)):
+        with tempfile.TemporaryDirectory() as folder:
+            one.save(path := f"{folder}/model.csv")
+            ours, theirs = timed(lambda: bellmesh.make(path), 7), timed(lambda: pl.read_csv(path), 7)
+        row(
+            f"loading a million-row CSV, {label} states",
+            1000 * ours,
+            "ms",
+            1000 * theirs,
+            "Polars, reading only",
+            "0.33x",
+        )

@@ -20,7 +20,11 @@ def read(array: Array, lane: int) -> Any:
     return int(array[lane]) if array.ndim == 1 else array[lane]
 
 
-@overload(read, inline="always", strict=False)  # type: ignore[untyped-decorator]
+# Numba lets only a function that counts references return a view. Inlining leaves no count behind.
+_VIEW = {"inline": "always", "jit_options": {"_nrt": True}, "strict": False}
+
+
+@overload(read, **_VIEW)  # type: ignore[untyped-decorator]
 def _read(array: Any, lane: Any) -> Any:
     if array.ndim == 1:  # Passing through uint32 tells the compiler that the index is not negative.
         return lambda array, lane: np.int64(np.uint32(array[lane]))
@@ -61,7 +65,7 @@ def legal_actions(choices: Any, masks: Flags | None, lane: int) -> Any:
     return choices if masks is None else masks[lane]
 
 
-@overload(legal_actions, inline="always", strict=False)  # type: ignore[untyped-decorator]
+@overload(legal_actions, **_VIEW)  # type: ignore[untyped-decorator]
 def _legal_actions(choices: Any, masks: Any, lane: Any) -> Any:
     unmasked = isinstance(masks, types.NoneType)
     if not isinstance(choices, types.BaseTuple):
@@ -71,6 +75,18 @@ def _legal_actions(choices: Any, masks: Any, lane: Any) -> Any:
     if unmasked:
         return lambda choices, masks, lane: every
     return lambda choices, masks, lane: to_fixed_tuple(masks[lane], size)
+
+
+def is_allowed(action: Any, legal: Any) -> bool:
+    """Whether an index is a legal action. Any vector is allowed, since it is clipped to its box."""
+    return isinstance(action, np.ndarray | tuple) or bool(0 <= action < len(legal) and legal[action])
+
+
+@overload(is_allowed, jit_options={"forceinline": True}, strict=False)  # type: ignore[untyped-decorator]
+def _is_allowed(action: Any, legal: Any) -> Any:
+    if isinstance(action, types.Array | types.BaseTuple):
+        return lambda action, legal: True
+    return lambda action, legal: 0 <= action < len(legal) and legal[action]
 
 
 def copy_row(target: Array | None, source: Array | None, lane: int) -> None:

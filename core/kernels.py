@@ -19,6 +19,7 @@ from .fingerprint import fingerprint
 
 T = TypeVar("T", bound=Callable[..., Any])
 
+_NOISE = ("Failed in", "- Resolution failure")
 _kernels: "weakref.WeakSet[Kernel]" = weakref.WeakSet()
 _users_code: "weakref.WeakKeyDictionary[Kernel, str]" = weakref.WeakKeyDictionary()
 
@@ -115,7 +116,7 @@ def _is_ours(function: Callable[..., Any]) -> bool:
 def _explain(error: Exception) -> str:
     """The cause and the place from one of Numba's long compile errors."""
     text = re.sub(r"\x1b\[\d*m", "", str(error))
-    lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("Failed in")]
+    lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith(_NOISE)]
     cause = " ".join(lines[:2] if lines[0].endswith(":") else lines[:1])
     if "NRT required" in text:
         cause = "kernels cannot allocate arrays, lists or strings"

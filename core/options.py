@@ -4,8 +4,9 @@ import ast
 import contextlib
 import dataclasses
 import inspect
+import numbers
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from .errors import InputError, unknown
@@ -46,15 +47,17 @@ def parameters(function: Callable[..., Any], skip: int = 0) -> dict[str, inspect
     return found
 
 
-def checked(function: Callable[..., Any], options: Mapping[str, Any], owner: str, skip: int = 0) -> dict[str, Any]:
-    """`options` converted to the types that `function` declares. `owner` names it in errors."""
+def checked(
+    function: Callable[..., Any], options: Mapping[str, Any], owner: str, skip: int = 0, also: Iterable[str] = ()
+) -> dict[str, Any]:
+    """`options` converted to the types that `function` declares. Errors name `owner` and may suggest `also`."""
     known = parameters(function, skip)
     takes_any = any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
     values = {}
     for given, value in options.items():
         key = given if given in known else given.replace("-", "_")
         if key not in known and not takes_any:
-            raise unknown(f"option of {owner}:", given, known)
+            raise unknown(f"option of {owner}:", given, [*known, *also])
         kind = known[key].annotation if key in known else inspect.Parameter.empty
         values[key] = _convert(value, kind, f"Option {key} of {owner}")
     for key, parameter in known.items():
@@ -74,8 +77,6 @@ def call(function: Callable[..., T], options: Mapping[str, Any], *args: Any) -> 
 
 
 def in_range(name: str, value: float, low: float, high: float = float("inf"), *, whole: bool = False) -> None:
-    import numbers
-
     kind = numbers.Integral if whole else numbers.Real
     if not isinstance(value, kind) or not low <= value <= high or value == float("inf"):
         limits = f"at least {low:,}" if high == float("inf") else f"from {low:,} to {high:,}"

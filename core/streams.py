@@ -19,6 +19,8 @@ class Use(enum.IntEnum):
 
     ENVIRONMENT = 0
     LEARNER = 1
+    EVALUATION = 2
+    EVALUATED_POLICY = 3
 
 
 def spawn(seed: int, use: Use, count: int, *key: int) -> Seeds:

@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from .errors import BellmeshError, InputError, summarise, unknown
+from .files import read_bytes
 
 _loading = threading.RLock()
 
@@ -36,10 +37,7 @@ class UserCode:
         if not file.lower().endswith(".py") or not name:
             raise InputError(f"Name what to use from the file, as in {reference.rstrip(':')}:Name.")
         path = Path(file).expanduser().absolute()
-        try:
-            code = cls(path, name, {path.stem: path.read_bytes()})
-        except OSError as error:
-            raise InputError(f"Cannot read {file}: {error.strerror}.") from None
+        code = cls(path, name, {path.stem: read_bytes(path)})
         code._run()
         return code
 

@@ -9,12 +9,15 @@ from numpy.typing import ArrayLike
 from ..core.arrays import Array, Flags, Floats, Ints
 from ..core.errors import InputError, some
 from ..core.objective import Objective
+from ..core.options import in_range
 from ..core.spaces import Discrete
 from .model import MDP
 
 MAX_STATES = 200_000_000
 MAX_TRANSITIONS = 1_000_000_000
 SUM_TOLERANCE = 1e-5
+_MOST_ROUNDING = 0.0201
+_OF_OUTCOMES = ("next_state", "probability", "outcome_reward", "terminal")
 _EPSILON = np.finfo(float).eps
 _WORTH_A_NOTE = 1e-12
 
@@ -26,6 +29,11 @@ def check_size(name: str, states: float, transitions: float) -> None:
     for what, size, limit in (("states", states, MAX_STATES), ("transitions", transitions, MAX_TRANSITIONS)):
         if size > limit:
             raise InputError(f"{name} would have {int(size):,} {what}; the limit is {limit:,}.")
+
+
+def rounding_allowed(slack: Any) -> Any:
+    """How far probabilities may miss a sum of 1, given how far they can have been rounded in all."""
+    return np.clip(slack, SUM_TOLERANCE, _MOST_ROUNDING)
 
 
 def from_transitions(
@@ -41,7 +49,7 @@ def from_transitions(
     actions: Names = None,
     name: str = "model",
     costs: bool = False,
-    slack: Floats | None = None,
+    slack: Callable[[], Floats] | None = None,
     locate: Callable[[int], str] | None = None,
     **more: Any,
 ) -> MDP:
@@ -52,11 +60,11 @@ def from_transitions(
     `states` and `actions` are counts or names. `more` may hold `start` (a state's index, or a probability
     for each; by default uniform), `discount` and `step_limit`.
 
-    For readers of files: `slack` is how far each probability may have been rounded, and `locate` names the
+    For readers of files: `slack` gives how far each probability may have been rounded, and `locate` names the
     line of an entry.
     """
     given: dict[str, Any] = {"state": state, "action": action, "next_state": next_state, "probability": probability}
-    given |= {"reward": reward, "terminal": terminal, "noise": noise, "slack": slack}
+    given |= {"reward": reward, "terminal": terminal, "noise": noise}
     present = {key: _numbers(value, key) for key, value in given.items() if value is not None}
     try:
         columns = dict(zip(present, (a.ravel() for a in np.broadcast_arrays(*present.values())), strict=True))
@@ -75,7 +83,6 @@ def from_transitions(
         row, columns = row[order], {key: column[order] for key, column in columns.items()}
     first_outcome = np.concatenate([[0], np.flatnonzero(row[1:] != row[:-1]) + 1, [len(row)]])
     pair_state, pair_action = np.divmod(row[first_outcome[:-1]], action_space.size)
-    sign = -1.0 if costs else 1.0
     draft = MDP(
         name,
         state_space,
@@ -87,13 +94,13 @@ def from_transitions(
         next_state=columns["next_state"],
         probability=columns["probability"],
         start=np.zeros(0),
-        outcome_reward=sign * columns["reward"] + 0.0,
+        outcome_reward=0.0 - columns["reward"] if costs else columns["reward"],
         terminal=columns.get("terminal"),
         noise=columns["noise"][first_outcome[:-1]] if "noise" in columns else None,
         costs=costs,
     )
     where = None if locate is None else lambda i: locate(i if order is None else int(order[i]))
-    return _finish(draft, columns.get("slack"), where, **more)
+    return _finish(draft, slack and (lambda: slack() if order is None else slack()[order]), where, **more)
 
 
 def from_arrays(
@@ -162,14 +169,27 @@ def from_arrays(
     return _finish(draft, None, None, **more)
 
 
+def rebuilt(model: MDP, action: Ints) -> MDP:
+    """The model with each pair given another action, which must stay distinct within a state."""
+    order = np.lexsort((action, model.pair_state))
+    widths = np.diff(model.first_outcome)[order]
+    first = np.concatenate([[0], np.cumsum(widths)])
+    outcomes = np.repeat(model.first_outcome[order] - first[:-1], widths) + np.arange(first[-1])
+    fields: dict[str, Any] = model.__getstate__() | {"action": action}
+    for keys, index in ((("action", "reward", "noise"), order), (_OF_OUTCOMES, outcomes)):
+        fields |= {key: fields[key][index] for key in keys if fields[key] is not None}
+    fields["first_outcome"] = first
+    return MDP(**fields)
+
+
 def _finish(
     draft: MDP,
-    slack: Floats | None,
+    slack: Callable[[], Floats] | None,
     locate: Callable[[int], str] | None,
     *,
     start: ArrayLike | None = None,
     discount: float | None = None,
-    step_limit: int | None = None,
+    step_limit: float | None = None,
     grid: Ints | None = None,
 ) -> MDP:
     """Check a draft whose indices are in range, and make each pair's probabilities sum to 1."""
@@ -194,7 +214,7 @@ def _finish(
     sums = np.add.reduceat(probability, first[:-1])
     if (worst := max(sums.max() - 1, 1 - sums.min())) > _EPSILON * np.diff(first).max():
         error = np.abs(sums - 1)
-        allowed = SUM_TOLERANCE if slack is None else np.maximum(SUM_TOLERANCE, np.add.reduceat(slack, first[:-1]))
+        allowed = rounding_allowed(np.add.reduceat(slack(), first[:-1]) if slack and worst > SUM_TOLERANCE else 0.0)
         if (wrong := error > allowed).any():
             bad = np.argmax(wrong)
             raise refuse(first[bad], f"the probabilities sum to {sums[bad]:.10g}, not 1")
@@ -220,15 +240,23 @@ def _finish(
             )
 
     if (paid := draft.outcome_reward) is not None:
-        highest = np.maximum.reduceat(paid, first[:-1])
-        if (highest == np.minimum.reduceat(paid, first[:-1])).all():
-            changes |= {"reward": highest, "outcome_reward": None}
+        differs = paid[1:] != paid[:-1]
+        differs[first[1:-1] - 1] = False
+        if not differs.any():
+            changes |= {"reward": paid[first[:-1]], "outcome_reward": None}
         else:
             changes["reward"] = np.add.reduceat(probability * paid, first[:-1])
     if draft.terminal is not None and not draft.terminal.any():
         changes["terminal"] = None
     if draft.noise is not None and not draft.noise.any():
         changes["noise"] = None
+    if step_limit is not None:
+        in_range("The step limit", step_limit, 1, 2**62)
+        step_limit = int(step_limit)
+    if grid is not None and not (
+        grid.ndim == 2 and grid.size and grid.dtype.kind == "i" and grid.max() < len(has_action)
+    ):
+        raise InputError(f"{draft.name}: the grid must be a matrix of states.")
     changes |= {"start": start_distribution(start, has_action, draft), "step_limit": step_limit, "grid": grid}
     changes["objective"] = None if discount is None else Objective(discount)
     return _without_impossible(MDP(**draft.__getstate__() | changes))
@@ -239,7 +267,7 @@ def _without_impossible(model: MDP) -> MDP:
     if possible.all():
         return model
     fields = model.__getstate__()
-    for key in ("next_state", "probability", "outcome_reward", "terminal"):
+    for key in _OF_OUTCOMES:
         if fields[key] is not None:
             fields[key] = fields[key][possible]
     fields["first_outcome"] = np.concatenate([[0], np.cumsum(possible)])[model.first_outcome]

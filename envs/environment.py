@@ -43,6 +43,8 @@ class Description:
     settable_states: int = 0
     """An episode can be started in any state below this."""
     restorable: bool = False
+    hidden: bool = False
+    """Observations do not reveal the state."""
     compiled: bool = False
     """A step takes nanoseconds, so lanes are cheap and rounds can be long."""
     max_lanes: int = MAX_LANES
@@ -158,6 +160,10 @@ class Environment(abc.ABC):
         """The transition table, where it is known. Learners never see it."""
         return None
 
+    def phases(self) -> "list[tuple[int, MDP]]":
+        """The known models, each with the number of steps that a lane takes before it applies."""
+        return [(0, self.model)] if self.model else []
+
     @property
     def identity(self) -> str:
         """Changes when the environment does, as far as that can be told."""
@@ -170,6 +176,12 @@ class Environment(abc.ABC):
     @abc.abstractmethod
     def open(self, seeds: Seeds) -> Session:
         """A session with one lane for each seed. Its lanes have yet to be reset."""
+
+    def reopen(self, session: Session | None, seeds: Seeds) -> Session:
+        """As `open`, in place of `session`."""
+        if session:
+            session.close()
+        return self.open(seeds)
 
 
 @kernel

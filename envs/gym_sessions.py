@@ -57,6 +57,12 @@ class GymEnvironment(Environment):
     def open(self, seeds: Seeds) -> Session:
         return _GymSession(self.description, [self._instance() for _ in seeds], seeds)
 
+    def reopen(self, session: Session | None, seeds: Seeds) -> Session:
+        if not isinstance(session, _GymSession) or len(session.batch.lanes) != len(seeds):
+            return super().reopen(session, seeds)
+        session.reseed(seeds)
+        return session
+
     def _instance(self) -> Any:
         return option_tools.call(target_of(self._code), self._options)
 
@@ -67,11 +73,14 @@ class _GymSession(CheckedSession):
     def __init__(self, description: Description, envs: list[Any], seeds: Seeds) -> None:
         super().__init__(description, len(envs))
         self._envs = envs
-        # Only a lane's first reset is seeded. Many simulators pass the seed to 32-bit generators.
-        self._seeds: list[int | None] = (seeds >> np.uint64(32)).tolist()
+        self.reseed(seeds)
         self._masks: list[Any] = [None] * len(envs)
         self._observations = _rows(self.raw.observation, envs[0].observation_space)
         self.host(self._stepper(), self._reset)
+
+    def reseed(self, seeds: Seeds) -> None:
+        """Seed each lane's next reset. Many simulators pass the seed to 32-bit generators."""
+        self._seeds: list[int | None] = (seeds >> np.uint64(32)).tolist()
 
     def close(self) -> None:
         for env in self._envs:

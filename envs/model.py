@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,19 @@ class MDP(Environment):
 
         return from_arrays(P, R, **more)
 
+    @staticmethod
+    def from_function(outcomes: Any, start: Any, **more: Any) -> "MDP":
+        """Build a model by exploring from the start: see `bellmesh.envs.exploring.from_function`."""
+        from .exploring import from_function
+
+        return from_function(outcomes, start, **more)
+
+    def save(self, path: Path | str) -> None:
+        """Write a `.csv`, `.tsv`, `.npz` or `.mdp` file."""
+        from .files import write_model
+
+        write_model(self, Path(path))
+
     def __repr__(self) -> str:
         return f"<MDP {self.name}: {self.states.size:,} states, {self.actions.size:,} actions>"
 
@@ -145,4 +159,4 @@ class MDP(Environment):
         return self.outcome_reward
 
     def open(self, seeds: Seeds) -> Session:
-        return TableSession(self, seeds)
+        return TableSession(self.description, self.simulator, [self.states.size], seeds)

@@ -1,6 +1,6 @@
 """The compiled simulator of a transition table: one random draw and one cache line for each step."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from ..core.intrinsics import read
 from ..core.kernels import kernel
 from ..core.spaces import Discrete
 from ..core.streams import Stream
-from .environment import Batch, Session
+from .environment import Batch, Description, Session
 from .simulator import Layout, Simulated, simulator
 
 if TYPE_CHECKING:
@@ -143,21 +143,24 @@ class TableSimulator(NamedTuple):
 
 
 class TableSession(Session):
-    """The model was checked when it was built, so its simulator needs no gate."""
+    """A model was checked when it was built, so its simulator needs no gate.
 
-    def __init__(self, model: "MDP", seeds: Seeds) -> None:
-        self.description = model.description
-        self.batch = Batch.empty(model.description, len(seeds))
-        self.engine = Simulated.of(model.simulator, model.simulator.describe(), seeds)
-        self._states = model.states.size
+    Each entry of a lane's state is from 0 to just below its entry in `limits`.
+    """
+
+    def __init__(self, description: Description, instance: Any, limits: list[int], seeds: Seeds) -> None:
+        self.description, self._limits = description, limits
+        self.batch = Batch.empty(description, len(seeds))
+        self.engine = Simulated.of(instance, instance.describe(), seeds)
 
     def restore(self, snapshot: bytes) -> None:
         before = self.snapshot()
         super().restore(snapshot)
-        state = self.engine.state[:, 0]
-        if not ((state >= 0) & (state < self._states) & (state == self.batch.observation)).all():
-            super().restore(before)
-            raise InputError("The snapshot holds a state that this model does not have.")
+        observations: Any = self.description.observations
+        for array, limits in ((self.engine.state, self._limits), (self.batch.observation, observations.size)):
+            if not ((array >= 0) & (array < limits)).all():
+                super().restore(before)
+                raise InputError("The snapshot holds a state that this model does not have.")
 
     def _state(self) -> list[Array]:
         return self.engine.arrays(self.batch)  # type: ignore[no-any-return]

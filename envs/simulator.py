@@ -42,9 +42,6 @@ class _Defaults:
     def allows(self, state: Array, action: int) -> bool:
         return True
 
-    def place(self, state: Array, index: int, rng: Stream) -> Any:
-        return self.reset(state, rng)  # type: ignore[attr-defined]
-
 
 def simulator(cls: Any = None, /, **options: bool) -> Any:
     """Make a NamedTuple a compiled simulator. Its fields are its options. It defines:
@@ -74,6 +71,8 @@ class Simulated(NamedTuple):
     counters: Seeds
     step_limit: int
     first_action: int
+    settable: bool | None
+    """None if the simulator has no `place`, so that the call is never compiled."""
 
     def step(self, batch: Batch, count: int) -> None:
         for lane in range(count):
@@ -89,12 +88,8 @@ class Simulated(NamedTuple):
 
     def reset(self, batch: Batch, count: int) -> None:
         for i in range(count):
-            lane, start = read(batch.lanes, i), batch.starts[i]
-            state, rng = self.state[lane], Stream(self.counters, lane)
-            if start == OWN_START:
-                write(batch.observation, lane, self.simulator.reset(state, rng))
-            else:
-                write(batch.observation, lane, self.simulator.place(state, start, rng))
+            lane = read(batch.lanes, i)
+            _begin(self, self.settable, batch.observation, lane, batch.starts[i])
             self.steps_left[lane] = self.step_limit
             batch.terminated[lane] = batch.truncated[lane] = False
             _fill_mask(self, batch.legal, lane)
@@ -103,12 +98,22 @@ class Simulated(NamedTuple):
     def of(cls, instance: Any, layout: Layout, seeds: Seeds) -> "Simulated":
         state: Array = np.zeros((len(seeds), layout.state_size), layout.state_type)
         limit = layout.step_limit or np.iinfo(np.int64).max
-        return cls(instance, state, np.zeros(len(seeds), np.int64), seeds.copy(), limit, start_of(layout.actions))
+        constants = limit, start_of(layout.actions), hasattr(instance, "place") or None
+        return cls(instance, state, np.zeros(len(seeds), np.int64), seeds.copy(), *constants)
 
     def arrays(self, batch: Batch) -> list[Array]:
         """Everything that a snapshot holds."""
         seen = [batch.observation, batch.terminated, batch.truncated]
         return [self.state, self.steps_left, self.counters, *seen, *([] if batch.legal is None else [batch.legal])]
+
+
+@kernel
+def _begin(engine: Simulated, settable: bool | None, observations: Array, lane: int, start: int) -> None:
+    state, rng = engine.state[lane], Stream(engine.counters, lane)
+    if settable is not None:  # noqa: SIM102
+        if start != OWN_START:
+            return write(observations, lane, engine.simulator.place(state, start, rng))
+    return write(observations, lane, engine.simulator.reset(state, rng))
 
 
 @kernel
@@ -130,7 +135,7 @@ class SimulatorEnvironment(Environment):
         masked = type(instance).allows is not _Defaults.allows
         if masked and isinstance(layout.actions, Box):
             raise InputError(f"{name}: allows() needs discrete actions.")
-        if layout.settable_states and type(instance).place is _Defaults.place:
+        if layout.settable_states and not hasattr(instance, "place"):
             raise InputError(f"{name} declares settable states, so it needs a method called 'place'.")
         self.description = Description(
             name,

@@ -1,6 +1,8 @@
 """From the name of an environment to the environment."""
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from ..core import options as option_tools
@@ -10,7 +12,9 @@ from ..core.options import in_range
 from ..core.user_code import UserCode, is_reference, target_of
 from ..envs import builtin
 from ..envs.environment import Environment
+from ..envs.files import is_model_file, read_model
 from ..envs.simulator import SimulatorEnvironment, is_simulator
+from ..envs.variants import VARIANT_OPTIONS, vary
 
 
 def make(env: Any, /, **options: Any) -> Environment:
@@ -22,26 +26,40 @@ def resolve(env: Any, options: Mapping[str, Any] | None = None, timeout: float |
     """`env` is a name, an environment, a `@simulator`, or a Gymnasium class, factory or instance."""
     forget_stale()
     options = dict(options or {})
-    if isinstance(env, Environment):
-        if options:
-            raise InputError("An environment that is already made takes no options.")
-        return env
-    if not isinstance(env, str):
-        return _from_code(getattr(env, "__qualname__", type(env).__qualname__), env, options)
-    if "://" in env:
+    env = os.fspath(env) if isinstance(env, os.PathLike) else env
+    if isinstance(env, str) and "://" in env:
         if options:
             raise InputError("A server takes no environment options. Give them to `serve-env`.")
         return _remote(env, timeout)
+    if not options:
+        return _local(env, options)
+    code = UserCode.read(env) if isinstance(env, str) and is_reference(env) else env
+    own = option_tools.parameters(target_of(code)) if callable(target_of(code)) else {}
+    return vary(lambda chosen: _local(code, chosen), options, own, resolve)
+
+
+def _local(env: Any, options: dict[str, Any]) -> Environment:
+    if isinstance(env, Environment) or (isinstance(env, str) and is_model_file(env)):
+        for key in options:
+            raise unknown("option of a model:", key, VARIANT_OPTIONS)
+        return env if isinstance(env, Environment) else read_model(Path(env).expanduser())
+    if isinstance(env, str) and is_reference(env):
+        env = UserCode.read(env)
+    if not isinstance(env, str):
+        return _from_code(
+            str(env) if isinstance(env, UserCode) else getattr(env, "__qualname__", type(env).__qualname__),
+            env,
+            options,
+        )
     if env.startswith("gym:"):
         from ..envs.gym_tables import from_id
 
         return from_id(env.removeprefix("gym:"), options)
-    if is_reference(env):
-        code = UserCode.read(env)
-        return _from_code(str(code), code, options)
     if env in builtin.NAMES:
         build = builtin.builder(env)
-        return option_tools.call(build, option_tools.checked(build, options, env))
+        return option_tools.call(build, option_tools.checked(build, options, env, also=VARIANT_OPTIONS))
+    if Path(env).suffix:
+        raise InputError(f"{env} is not a model file: those end in .csv, .tsv, .npz, .mdp or .pomdp.")
     import gymnasium
 
     error = unknown("environment", env, (*builtin.NAMES, *(f"gym:{name}" for name in gymnasium.registry)))

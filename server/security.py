@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..core.errors import InputError
+from ..core.files import read_bytes
 
 PRIVATE_NAME = "bellmesh.invalid"
 
@@ -70,10 +71,7 @@ def _token(file: Path | None) -> str | None:
 
 
 def _read(path: Path | str | None) -> bytes | None:
-    try:
-        return Path(path).read_bytes() if path else None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    return read_bytes(Path(path)) if path else None
 
 
 def _self_signed() -> tuple[bytes, bytes]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..agents import state
 from ..agents.learner import Task
-from ..agents.loop import EPISODES, STEPS, IllegalAction, Trail, interact, interact_holding_gil
+from ..agents.loop import EPISODES, STEPS, IllegalAction, Trail, drive
 from ..agents.registry import Agent
 from ..core.arrays import Arrays, prefixed, under
 from ..core.errors import BellmeshError, ConnectionLost, InputError
@@ -164,14 +164,11 @@ class Worker:
                 self._slice = lanes * max(1, int(self._slice * rate / lanes))
 
     def _interact(self, steps: int, restarts: int) -> int:
-        session, trail = self._session, self._trail
-        assert session and trail is not None
-        loop = interact_holding_gil if session.needs_gil else interact
-        with session.faults(trail.tally):
-            try:
-                return loop(session.engine, session.batch, self._learner, trail, steps, restarts)
-            except IllegalAction:
-                raise InputError(f"{self._job.agent.name} chose an action that is not legal.") from None
+        assert self._session and self._trail is not None
+        try:
+            return drive(self._session, self._learner, self._trail, steps, restarts)
+        except IllegalAction:
+            raise InputError(f"{self._job.agent.name} chose an action that is not legal.") from None
 
     def _snapshot(self) -> Arrays:
         assert self._session and self._trail is not None

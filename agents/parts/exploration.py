@@ -23,6 +23,19 @@ def best_value(values: Floats, legal: Any) -> float:
     return best
 
 
+@kernel
+def any_legal(legal: Any, rng: Stream) -> tuple[int, float]:
+    """A legal action at random, and its probability."""
+    options = 0
+    for action in range(len(legal)):
+        options += legal[action]
+    rank, chosen = rng.below(options), 0
+    for action in range(len(legal) - 1):
+        rank -= legal[action]
+        chosen += rank >= 0
+    return chosen, 1 / options
+
+
 @dataclass(frozen=True)
 class Exploring:
     """The options that set how a learner explores."""

@@ -19,6 +19,18 @@ from .search import Effort, Search
 
 def solve_average(problem: Problem, tolerance: float, effort: Effort, label: Callable[[int], str] = str) -> Answer:
     """Raises `InputError` if the best gain depends on the start."""
+    answer = _enclose(problem, tolerance, effort, label)
+    if answer.error_bound <= tolerance or effort.spent:
+        return answer
+    # The relative values are so large that rounding hides the gain's last digits. Solve for what is left of them.
+    below, above = (_enclose(rest, tolerance / 4, effort, label) for rest in problem.shaped(answer.values, 1.0))
+    assert below.gains is not None and above.gains is not None
+    gain = Answer.between(0.0, below.gains - below.error_bound, above.gains + above.error_bound, below.choice)
+    refined = Answer(answer.values + below.values, below.choice, gain.error_bound, gains=gain.values)
+    return min(answer, refined, key=lambda one: one.error_bound)
+
+
+def _enclose(problem: Problem, tolerance: float, effort: Effort, label: Callable[[int], str]) -> Answer:
     search = Search(problem, 1.0, effort)
     for count, residual in enumerate(search.run(wanted=1.8 * tolerance), 1):
         if residual.high - residual.low <= 2 * tolerance:

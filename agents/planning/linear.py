@@ -23,9 +23,9 @@ class Solver:
     elimination would cost. Costs are rough counts of nanoseconds.
     """
 
-    def __init__(self, chain: Chain, discount: float, endless: bool) -> None:
-        self._chain, self._discount, self._endless = chain, discount, endless
-        self._relaxes = self._iterates = True
+    def __init__(self, chain: Chain, discount: float, endless: bool, relaxes: bool) -> None:
+        self._chain, self.discount, self._endless = chain, discount, endless
+        self._relaxes, self._iterates = relaxes, True
         self._width: int | None = None
 
     def solve(self, right: Floats, reduction: float, flux: float) -> Floats:
@@ -43,7 +43,7 @@ class Solver:
         directions = (True,) if upward > 0.7 else (False,) if upward < 0.3 else (False, True)
         x, progress = np.zeros(size), max(_PROGRESS, reduction)
         if self._width is None:
-            if self._relax(right, x, directions, reduction, _FEW_SWEEPS) <= progress or flux > 0.05:
+            if self._relaxes and (self._relax(right, x, directions, reduction, _FEW_SWEEPS) <= progress or flux > 0.05):
                 return x
             self._width = max(below, above) if max(below, above) ** 2 <= 4 * size else self._narrowest()
         factored = size * (170 + 0.04 * self._width**2) if size <= _MAX_FACTORED else math.inf
@@ -58,7 +58,7 @@ class Solver:
         if self._iterates and budget > 1000:
             x, solved = self._krylov(right, reduction, int(min(budget / 10, 1000)))
             if solved or budget == math.inf:
-                self._relaxes = not solved
+                self._relaxes &= not solved
                 return x
             self._iterates = False
         return self._banded(right, below, above) if banded < factored else self._factored(right)
@@ -67,7 +67,7 @@ class Solver:
         """Improve `x`, and return about how far the residual has shrunk."""
         scale, shrunk = np.abs(right).max() or 1.0, 1.0
         for count in range(sweeps):
-            shrunk = _relax(self._chain, self._discount, right, x, directions[count % len(directions)]) / scale
+            shrunk = _relax(self._chain, self.discount, right, x, directions[count % len(directions)]) / scale
             if shrunk <= reduction:
                 break
         return shrunk
@@ -75,7 +75,7 @@ class Solver:
     def _banded(self, right: Floats, below: int, above: int) -> Floats:
         x = right.copy()
         scratch = np.empty(below + above + 1), np.empty((len(x), above)), np.empty(len(x))
-        _solve_banded(self._chain, self._discount, below, *scratch, x)
+        _solve_banded(self._chain, self.discount, below, *scratch, x)
         return x
 
     def _krylov(self, right: Floats, reduction: float, steps: int) -> tuple[Floats, bool]:
@@ -86,7 +86,7 @@ class Solver:
         def relaxed(right: Floats, start: Floats) -> Floats:
             x = start.copy()
             for backward in (False, True):
-                _relax(self._chain, self._discount, right, x, backward)
+                _relax(self._chain, self.discount, right, x, backward)
             return x
 
         # Without ends, a constant is nearly in the null space. Solving for it apart removes that eigenvalue.
@@ -97,7 +97,7 @@ class Solver:
             x, status = bicgstab(operator, relaxed(right / scale, zero), rtol=max(reduction / 10, 1e-12), maxiter=steps)
         if not np.isfinite(x).all():
             return zero, False
-        return scale * (x + x.mean() / (1 - self._discount) if self._endless else x), status == 0
+        return scale * (x + x.mean() / (1 - self.discount) if self._endless else x), status == 0
 
     def _matrix(self) -> Any:
         from scipy import sparse
@@ -106,7 +106,7 @@ class Solver:
         used = np.arange(len(chain.probability)) < np.repeat(chain.last, np.diff(chain.first))
         first = np.concatenate([[0], np.cumsum(chain.last - chain.first[:-1])]).astype(np.int32)
         moves = sparse.csr_array((chain.probability[used], chain.next_state[used].view(np.int32), first), (size, size))
-        return sparse.diags_array((1 - self._discount) + self._discount * chain.leaving) - self._discount * moves
+        return sparse.diags_array((1 - self.discount) + self.discount * chain.leaving) - self.discount * moves
 
     def _narrowest(self) -> int:
         """The bandwidth with the states in a good order, which predicts how much a factorisation fills in."""

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -125,21 +126,19 @@ def evaluate(model: MDP, objective: Objective, policy: Policy, tolerance: float 
     aim, effort = _aim(tolerance), Effort()
     problem = _problem(model, objective)
     policy.check_steps(objective)
+    weights = functools.lru_cache(1)(lambda step: policy.weights(model, step))
+    stranded = _stranded(model, problem, policy, weights, objective.horizon)
     if objective.horizon:
-        weights = functools.lru_cache(1)(lambda step: policy.weights(model, step))
-        answer = evaluate_horizon(
-            problem, lambda t: weights(t * (policy.steps > 1)), objective.horizon, objective.discount
-        )
+        answer = evaluate_horizon(problem, lambda t: weights(t % policy.steps), objective.horizon, objective.discount)
     else:
-        chain = problem.following(policy.weights(model))
+        chain = problem.following(weights(0) * ~stranded[problem.owner])
         if objective.average:
             answer = _chain_average(chain, aim, effort)
         elif objective.discount < 1:
             answer = solve_discounted(chain, objective.discount, aim, effort)
         else:
             answer = solve_total(chain, aim, effort)
-    if (gaps := policy.gaps(model)).any():
-        answer = _blank_around(gaps, model, problem, policy, answer)
+    answer = dataclasses.replace(answer, values=np.where(stranded, np.nan, answer.values))
     return Plan(model, objective, answer, effort.iterations, _converged(answer, tolerance))
 
 
@@ -152,23 +151,27 @@ def require_value(found: Plan, who: str) -> None:
         )
 
 
-def _blank_around(gaps: Flags, model: MDP, problem: Problem, policy: Policy, answer: Answer) -> Answer:
-    """Raise if the start can lead to one of the `gaps`; otherwise give NaN to the states that can."""
+def _stranded(
+    model: MDP, problem: Problem, policy: Policy, weights: Callable[[int], Floats], horizon: int | None
+) -> Flags:
+    """The states that can lead to one for which the policy has no legal action. Raises if the start can."""
+    owner, needs_action = problem.owner, np.diff(problem.first_pair) > 0
+    gaps, used = np.zeros(problem.size, bool), np.zeros(len(owner), bool)
+    for step in range(policy.steps):
+        gaps |= needs_action & (np.bincount(owner, weights(step), problem.size) < 1 - 1e-9)
+        used |= weights(step) > 0
+    if not gaps.any():
+        return gaps
     graph = Graph.of(problem)
-    used = sum(policy.weights(model, step) for step in range(policy.steps)) > np.zeros(len(model.action))
     distance = graph.distances(np.flatnonzero(gaps), used)
-    exposed = np.flatnonzero((distance[: len(gaps)] >= 0) & (model.start > 0))
-    if len(exposed):
+    stranded = (distance >= 0) & (distance < (horizon or problem.size))
+    if len(exposed := np.flatnonzero(stranded[: len(model.start)] & (model.start > 0))):
         heading, state = graph.toward(np.flatnonzero(gaps), used), exposed[distance[exposed].argmin()]
         while distance[state]:
-            state = next(
-                s for s in problem.next_state[problem.outcomes(heading[state])] if 0 <= distance[s] < distance[state]
-            )
-        raise InputError(
-            f"The policy has no action for state {model.states.label(int(state))!r}, which it can reach. "
-            "Add a row for it, or a row for the state * to cover all that are not listed."
-        )
-    return dataclasses.replace(answer, values=np.where(distance >= 0, np.nan, answer.values))
+            successors = problem.next_state[problem.outcomes(heading[state])]
+            state = next(other for other in successors if 0 <= distance[other] < distance[state])
+        raise InputError(policy.complaint(int(state), model.description))
+    return stranded
 
 
 def _chain_average(chain: Problem, tolerance: float, effort: Effort) -> Answer:

@@ -28,8 +28,9 @@ _MOST_SWEEPS = 200
 _SMALL = 50_000
 _BLOCK = 1024
 _NO_PAIR = 2**31
-# The average is evaluated at this discount, which keeps the equations solvable when a policy has several classes.
-_NEARLY_ONE = 1 - 1e-11
+# The average is evaluated at a discount, which keeps the equations solvable when a policy has several classes.
+# It nears 1 only as the policy settles, so that values drift apart no further than it takes to change a choice.
+_FIRST_LEAK, _LEAST_LEAK = 1e-5, 1e-13
 
 
 @dataclass
@@ -83,7 +84,7 @@ class Search:
         self._averaging = discount == 1 and not len(self.ends)
         self._slow = effort.evaluation == "exact"
         self._wake = np.zeros(len(problem.reward), np.float32)
-        self._drift = 0.0
+        self._drift, self._changed = 0.0, 0
         self._seen = self.values.copy()
         widest, most_pairs = _widest(problem)
         self._rounding = rounding(widest)
@@ -95,19 +96,25 @@ class Search:
 
     @functools.cached_property
     def _solver(self) -> Solver:
-        return Solver(self._chain, _NEARLY_ONE if self._averaging else self.discount, not len(self.ends))
+        return Solver(
+            self._chain, 1 - _FIRST_LEAK if self._averaging else self.discount, not len(self.ends), not self._averaging
+        )
 
     def run(self, wanted: float) -> Iterator[Residual]:
         """Yield after each backup, until the effort is spent or rounding prevents progress.
 
         `wanted` is the width of residual that the caller hopes for, so that evaluation does not overshoot.
         """
-        best, stalled = math.inf, 0
+        best, stalled = math.inf, 0.0
         while True:
             residual, changed = self.backup()
+            self._changed = changed
             yield residual
             width = residual.high - residual.low
-            stalled = stalled + 1 if self._slow and not changed and width > 0.9 * best else 0
+            # A change of policy is progress too, and one state at a time may be all that changes.
+            stalled = (
+                stalled + (1 / (50 + self.problem.size) if changed else 1) if self._slow and width > 0.9 * best else 0
+            )
             best = min(best, width)
             if residual.at_floor or stalled > _PATIENCE or self._effort.spent:
                 return
@@ -196,6 +203,8 @@ class Search:
         right -= self.values
         if self._averaging:
             right -= right.mean()
+            if not self._changed:
+                self._solver.discount = 1 - max(_LEAST_LEAK, (1 - self._solver.discount) / 100)
         correction = self._solver.solve(right, reduction, flux)
         if np.isfinite(correction).all():
             self.values += correction - correction[0] if self._averaging else correction
@@ -275,7 +284,7 @@ def _backup(
                 near |= (awake[i] == choice[state]) & (q[i] >= best - 2 * error)
             acts = at > since
             # A tie keeps the choice as it is, and otherwise goes to the first pair.
-            choice[state] += (chosen - choice[state]) * (acts & (not tied))
+            choice[state] += (chosen - signed(choice[state])) * (acts & (not tied))
             changed += acts & (not near)
             backed[state] = best if acts else 0.0
             change = backed[state] - values[state]

@@ -5,7 +5,15 @@ from collections.abc import Callable
 
 from ..environment import Environment
 
-_HOMES = {"garnet": "garnet", "grid": "grids", "grid4x3": "grids"}
+_MODULES = {
+    "channels": "channel-allocation",
+    "exploration": "bandit chain deep-sea double-loop riverswim",
+    "garnet": "garnet",
+    "grids": "grid grid4x3",
+    "operations": "car-rental inventory machine-replacement queue-admission",
+    "textbook": "cliff gambler random-walk",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 NAMES = tuple(sorted(_HOMES))
 
 

@@ -63,7 +63,7 @@ def test_a_failure_has_its_status_and_one_message(arguments, status, message):
         ("grid4x3", {"seed": -1}, "at least 0"),
         ("garnet", {"average": True}, r"cannot pursue this objective \(long-run average\)"),
         (f"{SUPPORT}/sims.py:Coridor", {}, "Did you mean 'Corridor'"),
-        ("missing.py:Sim", {}, "Cannot read missing.py"),
+        ("missing.py:Sim", {}, "Cannot read .*missing.py"),
         ("grpc://127.0.0.1", {}, "HOST:PORT"),
     ],
 )

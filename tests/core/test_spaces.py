@@ -8,7 +8,8 @@ from bellmesh.core.objective import choose_objective
 def test_a_tuple_is_numbered_with_its_last_part_fastest():
     space = Tuple((Discrete(2, names=("low", "high")), Discrete(3, start=-1)))
     assert space.size == 6
-    assert space.value(4) == (1, 0)
+    assert space.item(4) == ("high", 0)
+    assert space.find(("high", 0)) == space.find("(high,0)") == 4
     assert space.label(4) == space.labels()[4] == "(high, 0)"
 
 

@@ -19,6 +19,7 @@ from bellmesh.core.spaces import Discrete
 from bellmesh.core.streams import Stream, Use, spawn
 
 ROOT = Path(__file__).parents[2]
+DATA = ROOT.parent / "shared" / "data"
 SUPPORT = Path(__file__).parent
 BELLMESH = [sys.executable, "-P", "-m", "bellmesh"]
 

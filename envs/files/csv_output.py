@@ -5,8 +5,8 @@ from typing import Any, BinaryIO
 
 import polars as pl
 
-from ..core.arrays import Ints
-from ..core.spaces import Discrete, Finite
+from ...core.arrays import Ints
+from ...core.spaces import Discrete, Finite
 
 # A spreadsheet runs a cell that starts like this, unless it is a plain number. An apostrophe keeps it text.
 _FORMULA = r"^'*[=+\-@\t\r]"
@@ -33,9 +33,9 @@ def names_of(space: Finite, indices: Ints) -> pl.Series:
     return guarded(pl.Series(list(space.labels()), dtype=pl.String)).gather(at)
 
 
-def write_csv(file: BinaryIO, columns: Mapping[str, Any]) -> None:
+def write_csv(file: BinaryIO, columns: Mapping[str, Any], separator: str = ",") -> None:
     """NaN is left blank. Text must already be `guarded`."""
     frame = pl.DataFrame(dict(columns)).fill_nan(None)
     # Excel reads UTF-8 as such only after a byte-order mark, which other programs do not expect.
     accented = any(column.str.contains(r"[^\x00-\x7f]").any() for column in frame if column.dtype == pl.String)
-    frame.write_csv(file, include_bom=accented)
+    frame.write_csv(file, include_bom=accented, separator=separator)

@@ -1,0 +1,34 @@
+"""Reading and writing model files. The suffix, in any letter case, names the format."""
+
+import importlib
+from pathlib import Path
+from typing import Any
+
+from ...core.errors import InputError, some
+from ...core.files import replacing
+from ..environment import Environment
+from ..model import MDP
+
+_FORMATS = {".csv": "model_csv", ".tsv": "model_csv", ".npz": "model_npz", ".mdp": "cassandra", ".pomdp": "cassandra"}
+
+
+def is_model_file(name: str) -> bool:
+    return Path(name).suffix.lower() in _FORMATS
+
+
+def read_model(path: Path) -> Environment:
+    return _format(path).read(path)  # type: ignore[no-any-return]
+
+
+def write_model(model: MDP, path: Path) -> None:
+    try:
+        with replacing(path) as file:
+            _format(path).write(model, file, path.suffix.lower())
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _format(path: Path) -> Any:
+    if path.suffix.lower() not in _FORMATS:
+        raise InputError(f"The name of a model file ends in one of {some(_FORMATS)}; {path.name} does not.")
+    return importlib.import_module(f".{_FORMATS[path.suffix.lower()]}", __name__)

@@ -1,0 +1,114 @@
+"""Models in Cassandra's `.mdp` and `.pomdp` format."""
+
+import re
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from scipy import sparse
+
+from ...core.arrays import Floats, Ints
+from ...core.errors import InputError
+from ...core.files import read_bytes
+from ...core.spaces import Discrete
+from ..building import SUM_TOLERANCE, check_size, from_transitions
+from ..environment import Environment
+from ..model import MDP
+from ..pomdp import POMDP
+from .cassandra_grammar import Parsed
+
+_RESERVED = {"uniform", "identity", "reset", "include", "exclude", "reward", "cost", "start", "discount", "values"}
+_RESERVED |= {"states", "actions", "observations", "T", "O", "R", "OO", "the_end"}
+
+
+def read(path: Path) -> Environment:
+    # Only comments hold anything but ASCII, in whatever encoding their authors used.
+    parsed = Parsed(path.name, read_bytes(path).decode("utf-8-sig", errors="backslashreplace"))
+    states, actions = parsed.spaces["states"], parsed.spaces["actions"]
+    (action, state, next_state), probability = _distributions(parsed, "T")
+    rewards, sensor = parsed.tables["R"], None
+    if "O" in parsed.tables:
+        (by, into, observation), chance = _distributions(parsed, "O")
+        shape = actions.size * states.size, parsed.spaces["observations"].size
+        sensor = sparse.csr_array((chance, (by * states.size + into, observation)), shape)
+        sensor.data /= np.repeat(sensor.sum(axis=1), np.diff(sensor.indptr))
+    if sensor is not None and rewards.varies_along(3):
+        rows = action * states.size + next_state
+        check_size(path.name, 0, np.diff(sensor.indptr)[rows].sum())
+        seen = sensor[rows].tocoo()
+        paid = rewards.values[rewards.records(action[seen.row], state[seen.row], next_state[seen.row], seen.col)]
+        reward = np.bincount(seen.row, seen.data * paid, len(state))
+    else:
+        reward = rewards.values[rewards.records(action, state, next_state)]
+    model = from_transitions(
+        *(state, action, next_state, probability, reward),
+        states=states,
+        actions=actions,
+        name=path.name,
+        costs=parsed.costs,
+        start=parsed.start(),
+        discount=parsed.discount,
+    )
+    return model if sensor is None else POMDP(model, parsed.spaces["observations"], sensor)
+
+
+def _distributions(parsed: Parsed, letter: str) -> tuple[list[Ints], Floats]:
+    """The non-zero cells of T or O and their probabilities, once every row is known to sum to 1."""
+    table = parsed.tables[letter]
+    cells, record = table.nonzero()
+    probability, row = table.values[record], cells[0] * table.shape[1] + cells[1]
+    sums = np.bincount(row, probability, table.shape[0] * table.shape[1])
+    negative = np.bincount(row, probability < 0, len(sums)) > 0
+    if (wrong := negative | ~(np.abs(sums - 1) <= SUM_TOLERANCE)).any():
+        bad = int(wrong.argmax())
+        action, state = divmod(bad, table.shape[1])
+        problem = "include a negative one" if negative[bad] else f"sum to {sums[bad]:.10g}, not 1"
+        raise InputError(
+            f"{parsed.where(int(table.tokens[record[row == bad]].max(initial=-1)))}: "
+            f"state {parsed.spaces['states'].label(state)!r}, action {parsed.spaces['actions'].label(action)!r}: "
+            f"the probabilities in {letter} {problem}."
+        )
+    return cells, probability
+
+
+def write(model: MDP, file: BinaryIO, suffix: str) -> None:
+    """The format has no endings, so they lead to one more state, `the_end`, which pays 0 for ever."""
+    if suffix != ".mdp" or model.description.masked or model.noise is not None:
+        raise InputError("Only .mdp can be written, and it has no illegal actions or noisy rewards. Use .npz or .csv.")
+    size, ends = model.states.size, model.terminal is not None
+    states, actions = _names(model.states, "s"), _names(model.actions, "a")
+    states += ["the_end"] * ends
+    lines = [f"discount: {model.objective.discount!r}"] if model.objective else []
+    lines += [
+        f"values: {'cost' if model.costs else 'reward'}",
+        f"states: {' '.join(states)}",
+        f"actions: {' '.join(actions)}",
+    ]
+    lines.append(f"start: {' '.join(map(_decimal, [*model.start, *[0.0] * ends]))}")
+    lines += [
+        f"T: * : {states[idle]} : {states[idle]} 1.0"
+        for idle in sorted({*range(len(states))} - {*model.live_states.tolist()})
+    ]
+    target: Any = model.next_state if model.terminal is None else np.where(model.terminal, size, model.next_state)
+    pair = np.repeat(np.arange(len(model.action)), np.diff(model.first_outcome))
+    keys, inverse = np.unique(pair * (size + 1) + target, return_inverse=True)
+    chance = np.bincount(inverse, model.probability)
+    paid = np.bincount(inverse, model.probability * model.outcome_rewards()) / chance * (-1 if model.costs else 1)
+    owner = model.pair_state
+    for key, p, r in zip(keys.tolist(), chance, paid, strict=True):
+        at, into = divmod(key, size + 1)
+        cell = f"{actions[model.action[at]]} : {states[owner[at]]} : {states[into]}"
+        lines += [f"T: {cell} {_decimal(p)}", f"R: {cell} {_decimal(r)}"]
+    file.write("\n".join([*lines, ""]).encode())
+
+
+def _names(space: Discrete, prefix: str) -> list[str]:
+    """The space's own names if the grammar allows them all, and otherwise numbered ones."""
+    names = list(space.labels())
+    if all(re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII) and name not in _RESERVED for name in names):
+        return names
+    return [f"{prefix}{index}" for index in range(space.size)]
+
+
+def _decimal(number: float) -> str:
+    return np.format_float_positional(number + 0.0, trim="0")

@@ -1,0 +1,106 @@
+"""Models as CSV or TSV: one row for each outcome."""
+
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import polars as pl
+
+from ...core.arrays import Floats, Ints
+from ...core.spaces import MAX_INDEX, Discrete
+from ..building import from_transitions
+from ..model import MDP
+from .csv_output import names_of, write_csv
+from .numerals import rounding_of
+from .sheet import Sheet
+
+TERMINAL = {"terminal": ("terminated", "is_terminal", "done")}
+PAYMENT = {"reward": ("rewards",), "cost": ("costs",)}
+_REQUIRED = {"state": (), "action": (), "next_state": ("next",), "probability": ("prob", "p")}
+# These let a model be written without loss. Each need be filled in on only one of the rows that it concerns.
+_RARE = {"reward_sd": (), "start_probability": (), "discount_factor": (), "step_limit": ()}
+
+
+def read(path: Path) -> MDP:
+    sheet = Sheet(path, _REQUIRED, PAYMENT | TERMINAL | _RARE, numeric=("probability", *PAYMENT, *_RARE))
+    payment, rare = sheet.one_of("reward", "cost"), [column for column in _RARE if column in sheet]
+    (state, next_state), states = space_of(*sheet.names("state", "next_state"))
+    (action,), actions = space_of(*sheet.names("action"))
+    terminal = sheet.flags("terminal") if "terminal" in sheet else None
+    sheet.require("state", state < 0)
+    sheet.require("action", action < 0)
+    if terminal is not None:
+        next_state = np.where(terminal & (next_state < 0), state, next_state)
+    sheet.require("next_state", next_state < 0)
+    probability, paid, *numbers = sheet.numbers("probability", payment, *rare, blank=dict.fromkeys(rare, np.nan))
+    given = dict(zip(rare, numbers, strict=True))
+
+    def shared(column: str, group: Ints) -> Floats:
+        """The one value that each group of rows gives for a column, or NaN."""
+        filled, values = ~np.isnan(given[column]), np.full(group.max() + 1, np.nan)
+        values[group[filled]] = given[column][filled]
+        if (differs := filled & (given[column] != values[group])).any():
+            raise sheet.error(int(differs.argmax()), f"another row gives a different {column}")
+        return values
+
+    more: dict[str, Any] = {}
+    if "reward_sd" in given:
+        pair = np.unique(state.astype(np.int64) * actions.size + action, return_inverse=True)[1]
+        more["noise"] = np.nan_to_num(shared("reward_sd", pair))[pair]
+    if "start_probability" in given:
+        start = np.nan_to_num(shared("start_probability", state))
+        more["start"] = np.pad(start, (0, states.size - len(start)))
+    for column, key in (("discount_factor", "discount"), ("step_limit", "step_limit")):
+        if column in given and not np.isnan(value := shared(column, 0 * state)[0]):
+            more[key] = float(value)
+    return from_transitions(
+        *(state, action, next_state, probability, paid),
+        terminal=terminal,
+        states=states,
+        actions=actions,
+        name=sheet.name,
+        costs=payment == "cost",
+        slack=lambda: rounding_of(sheet.text("probability")),
+        locate=sheet.where,
+        **more,
+    )
+
+
+def space_of(columns: list[Ints], names: pl.Series) -> tuple[list[Ints], Discrete]:
+    """Names that are all plain whole numbers are put in numerical order; others keep the order given."""
+    numbers = names.cast(pl.Int64, strict=False)
+    if not len(names) or numbers.null_count() or not (numbers.cast(pl.String) == names).all():
+        return columns, Discrete(max(1, len(names)), names=tuple(names.to_list()) or ("",))
+    order = numbers.arg_sort().to_numpy()
+    rank = np.full(len(order) + 1, -1, np.int32)
+    rank[order] = np.arange(len(order))
+    low, high = numbers[int(order[0])], numbers[int(order[-1])]
+    if high - low + 1 == len(order) and max(-low, high) < MAX_INDEX:
+        return [rank[column] for column in columns], Discrete(len(order), low)
+    return [rank[column] for column in columns], Discrete(len(order), names=tuple(names.gather(order).to_list()))
+
+
+def write(model: MDP, file: BinaryIO, suffix: str) -> None:
+    widths = np.diff(model.first_outcome)
+    state = np.repeat(model.pair_state, widths)
+    rewards = model.outcome_rewards()
+    columns: dict[str, Any] = {
+        "state": names_of(model.states, state),
+        "action": names_of(model.actions, np.repeat(model.action, widths)),
+        "next_state": names_of(model.states, model.next_state),
+        "probability": model.probability,
+        "cost" if model.costs else "reward": 0.0 - rewards if model.costs else rewards,
+    }
+    if model.terminal is not None:
+        columns["terminal"] = model.terminal
+    if model.noise is not None:
+        columns["reward_sd"] = np.repeat(model.noise, widths)
+    if np.ptp(model.start[model.live_states]) > 0:
+        columns["start_probability"] = model.start[state]
+    for column, value in (
+        ("discount_factor", model.objective and model.objective.discount),
+        ("step_limit", model.step_limit),
+    ):
+        if value is not None:
+            columns[column] = pl.Series([value]).extend_constant(None, len(state) - 1)
+    write_csv(file, columns, "\t" if suffix == ".tsv" else ",")
