@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.arrays import Flags, Floats, Ints
 from ..core.errors import InputError
-from ..core.kernels import with_defaults
+from ..core.kernels import kernel, with_defaults
 from ..core.objective import Kind, Objective
 from ..core.spaces import Box, Space
 from ..envs.environment import Mode
@@ -26,6 +26,10 @@ class Task:
     mode: Mode = "offline"
     lanes: int = 1
     workers: int = 1
+    policy: Any = None
+    """The `Policy` that a passive learner follows."""
+    deadline: float | None = None
+    """The seconds allowed from an observation to its action."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -49,6 +53,12 @@ class Transition(NamedTuple):
     next_legal: Any
     terminated: bool
     truncated: bool
+
+
+@kernel
+def target(step: Transition, discount: float, future: float) -> float:
+    """The reward, plus the discounted `future` unless the episode has ended."""
+    return step.reward + (0.0 if step.terminated else discount * future)
 
 
 @dataclass(frozen=True)
@@ -75,6 +85,8 @@ class Needs:
     """What a learner asks of its problem."""
 
     objectives: tuple[Kind, ...] = ("discounted", "total")
+    passive: bool = False
+    """It estimates the values of `Task.policy` and does not choose its own actions."""
     longest_round: int = 2**24
     """The most steps that a worker should take between merges: under a second's work."""
 

@@ -6,13 +6,15 @@ import numpy as np
 
 from ..core.arrays import Array, Arrays, Flags, Floats, Ints, Seeds, unsigned
 from ..core.errors import InputError
-from ..core.intrinsics import copy_row, is_allowed, legal_actions, read, write
+from ..core.intrinsics import copy_row, is_allowed, legal_actions, now, read, write
 from ..core.kernels import kernel
 from ..core.streams import Stream
 from ..envs.environment import OWN_START, Batch, Session
 from .learner import Transition
+from .regret import Gaps
 
-TICKS, STEPS, EPISODES = range(3)
+TICKS, STEPS, EPISODES, MISSES = range(4)
+REWARD, REGRET = range(2)
 # A quarter of exploring episodes begin at the environment's own start, to favour the states that it leads to.
 _OWN_START_BELOW = 2**30
 
@@ -31,24 +33,38 @@ class Trail(NamedTuple):
     counters: Seeds
     """The learner's random streams."""
     tally: Ints
-    """The TICKS, each a step of every lane, the STEPS and the EPISODES so far."""
+    """The TICKS, each a step of every lane, the STEPS, the EPISODES and the deadline MISSES so far."""
     earned: Floats
+    """The REWARD and the REGRET so far."""
     episode_steps: int
     """Episodes are cut off after this many steps."""
     settable_states: int
     """Exploring starts choose among this many states; 0 turns them off."""
+    gaps: Gaps | None
+    clock: Floats | None
+    """When the last observations arrived, and the seconds allowed until their actions."""
 
     @classmethod
-    def of(cls, batch: Batch, seeds: Seeds, episode_steps: int | None, settable_states: int) -> "Trail":
+    def of(
+        cls,
+        batch: Batch,
+        seeds: Seeds,
+        episode_steps: int | None,
+        settable_states: int,
+        gaps: Gaps | None = None,
+        deadline: float | None = None,
+    ) -> "Trail":
         return cls(
             state=batch.observation.copy(),
             legal=None if batch.legal is None else batch.legal.copy(),
             steps_left=np.zeros(len(seeds), np.int64),
             counters=seeds.copy(),
-            tally=np.zeros(3, np.int64),
-            earned=np.zeros(1),
+            tally=np.zeros(4, np.int64),
+            earned=np.zeros(2),
             episode_steps=episode_steps or np.iinfo(np.int64).max,
             settable_states=settable_states,
+            gaps=gaps,
+            clock=None if deadline is None else np.array([np.inf, deadline]),
         )
 
     def arrays(self) -> Arrays:
@@ -60,6 +76,26 @@ class Trail(NamedTuple):
             return OWN_START
         pick, coin = Stream(self.counters, lane).halves()
         return OWN_START if coin < _OWN_START_BELOW else (pick * self.settable_states) >> 32
+
+
+@kernel
+def _start_clock(clock: Floats | None) -> None:
+    if clock is not None:
+        clock[0] = now()
+
+
+@kernel
+def _is_late(clock: Floats | None) -> bool:
+    if clock is None:
+        return False
+    return bool(now() - clock[0] > clock[1])
+
+
+@kernel
+def _add_regret(trail: Trail, gaps: Gaps | None, batch: Batch, lane: int) -> None:
+    if gaps is not None:
+        age = trail.episode_steps - trail.steps_left[lane]
+        trail.earned[REGRET] += gaps.at(trail.tally[TICKS], age, read(trail.state, lane), read(batch.action, lane))
 
 
 @kernel
@@ -78,6 +114,8 @@ def interact(engine: Any, batch: Batch, learner: Any, trail: Trail, steps: int, 
                 trail.steps_left[lane] = trail.episode_steps
                 learner.begin(lane)
             engine.reset(batch, restarts)
+            if restarts == lanes:
+                _start_clock(trail.clock)
         if steps == 0 or not learner.has_room(lanes):
             return steps
         count = min(lanes, steps)
@@ -91,10 +129,13 @@ def interact(engine: Any, batch: Batch, learner: Any, trail: Trail, steps: int, 
                 raise IllegalAction
             write(batch.action, lane, action)
 
+        trail.tally[MISSES] += count * _is_late(trail.clock)
         engine.step(batch, count)
+        _start_clock(trail.clock)
 
         restarts, earned = 0, 0.0
         for lane in range(count):
+            _add_regret(trail, trail.gaps, batch, lane)
             trail.steps_left[lane] -= 1
             terminated = batch.terminated[lane]
             truncated = batch.truncated[lane] | (trail.steps_left[lane] == 0)
@@ -112,7 +153,7 @@ def interact(engine: Any, batch: Batch, learner: Any, trail: Trail, steps: int, 
             earned += transition.reward
             batch.lanes[unsigned(restarts)] = lane
             restarts += terminated | truncated
-        trail.earned[0] += earned
+        trail.earned[REWARD] += earned
         trail.tally[EPISODES] += restarts
         trail.tally[TICKS] += 1
         trail.tally[STEPS] += count

@@ -13,7 +13,19 @@ from ..core.spaces import Box
 from ..core.user_code import UserCode, is_reference, target_of
 from .learner import Task
 
-_HOMES = {"adp": "model_based.adp:ADP", "q-learning": "temporal.q_learning:QLearning"}
+_HOMES = {
+    "actor-critic": "temporal.actor_critic:ActorCritic",
+    "adp": "model_based.adp:ADP",
+    "direct-utility": "passive.direct_utility:DirectUtility",
+    "double-q": "temporal.q_learning:DoubleQ",
+    "expected-sarsa": "temporal.sarsa:ExpectedSarsa",
+    "passive-adp": "passive.passive_adp:PassiveADP",
+    "q-learning": "temporal.q_learning:QLearning",
+    "sarsa": "temporal.sarsa:Sarsa",
+    "td": "passive.td:TD",
+    "ucbvi": "model_based.ucbvi:UCBVI",
+    "ucrl2": "model_based.ucrl2:UCRL2",
+}
 NAMES = tuple(sorted(_HOMES))
 
 
@@ -74,5 +86,15 @@ def _mismatch(cls: Any, task: Task) -> str | None:
         if isinstance(space, Box):
             return f"take continuous {what}"
     if task.objective.kind not in cls.needs.objectives:
-        return f"pursue this objective ({task.objective})"
+        takes = {
+            "discounted": "--discount G",
+            "total": "--discount 1",
+            "horizon": "--horizon N",
+            "average": "--average",
+        }
+        return (
+            f"pursue this objective ({task.objective}): it takes {' or '.join(takes[k] for k in cls.needs.objectives)}"
+        )
+    if cls.needs.passive != (task.policy is not None):
+        return "run without --policy, whose values it learns" if cls.needs.passive else "follow a given policy"
     return None

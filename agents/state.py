@@ -56,6 +56,10 @@ def kept(learner: Any) -> Arrays:
     return {path: array for path, array, role in _arrays(learner) if role is Role.KEPT}
 
 
+def scratch(learner: Any) -> Arrays:
+    return {path: array for path, array, role in _arrays(learner) if role is Role.SCRATCH}
+
+
 def load(node: T, arrays: Arrays) -> T:
     """Copy `arrays` into a learner. An array of another length, which has grown, replaces its namesake."""
     replaced = {}

@@ -12,8 +12,11 @@ if TYPE_CHECKING:
     from .agents.learner import Task as Task
     from .agents.learner import Transition as Transition
     from .agents.learner import learner as learner
+    from .agents.learner import target as target
+    from .agents.parts.counts import Counts as Counts
     from .agents.parts.exploration import Exploring as Exploring
     from .agents.parts.exploration import best_value as best_value
+    from .agents.parts.follower import Follower as Follower
     from .agents.parts.table import Stepping as Stepping
     from .agents.parts.table import Table as Table
     from .agents.state import Averaged as Averaged
@@ -37,17 +40,19 @@ if TYPE_CHECKING:
     from .evaluating import Evaluation as Evaluation
     from .evaluating import evaluate as evaluate
     from .listing import catalogue as catalogue
+    from .runs import Run as Run
     from .server.resolve import make as make
     from .serving import serve_env as serve_env
     from .solving import Solution as Solution
     from .solving import solve as solve
-    from .training import Run as Run
     from .training import train as train
 
 __version__ = "0.1.0"
 
 _HOMES = {
-    "agents.learner": "Estimate Needs Task Transition learner",
+    "agents.learner": "Estimate Needs Task Transition learner target",
+    "agents.parts.counts": "Counts",
+    "agents.parts.follower": "Follower",
     "agents.parts.exploration": "Exploring best_value",
     "agents.parts.table": "Stepping Table",
     "agents.state": "Averaged Derived Kept Scratch Summed part",
@@ -62,7 +67,8 @@ _HOMES = {
     "server.resolve": "make",
     "serving": "serve_env",
     "solving": "Solution solve",
-    "training": "Run train",
+    "runs": "Run",
+    "training": "train",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 

@@ -80,8 +80,17 @@ def train(
     agent: Annotated[str, Option(metavar="NAME", help="A built-in learner or FILE.py:Name.")],
     env_options: o.EnvOptions = None,
     agent_options: o.AgentOptions = None,
-    steps: Annotated[int, Option(parser=o.count, metavar="N", help="In all, over workers and lanes.")] = 1_000_000,
+    steps: Annotated[
+        int | None, Option(parser=o.count, metavar="N", help="In all, over workers and lanes. [default: 1e6]")
+    ] = None,
+    until_gap: Annotated[float | None, Option(help="Offline: stop once the policy is within this of optimal.")] = None,
     mode: o.Mode = None,
+    deadline: Annotated[
+        float | None, Option(metavar="SECONDS", help="Online: the time allowed for each action.")
+    ] = None,
+    policy: Annotated[
+        str | None, Option("--policy", metavar="POLICY", help=f"For a passive agent. {o.POLICY_HELP}")
+    ] = None,
     discount: o.Discount = None,
     horizon: o.Horizon = None,
     average: o.Average = False,
@@ -100,7 +109,10 @@ def train(
     json: o.Json = False,
 ) -> None:
     """Learn a policy from experience."""
-    _show(context, bellmesh.train, display.run_text, total=steps)
+    if _show(context, bellmesh.train, display.run_text, progress=True).converged is False:
+        raise BellmeshError(
+            "The steps ran out before the gap was reached. The same command with more --steps continues."
+        )
 
 
 @app.command()
@@ -122,7 +134,7 @@ def evaluate(
     json: o.Json = False,
 ) -> None:
     """Find what a policy is worth: exactly on a known model, otherwise with an interval."""
-    _show(context, bellmesh.evaluate, display.evaluation_text, total=1)
+    _show(context, bellmesh.evaluate, display.evaluation_text, progress=True)
 
 
 @app.command()
@@ -142,10 +154,9 @@ def serve_env(
     _serve(lambda: bellmesh.serve_env(**o.keywords(context)))
 
 
-def _show(context: Context, work: Callable[..., Any], text: Callable[[Any], str], total: float | None = None) -> Any:
-    """With a `total`, a progress bar follows the work."""
+def _show(context: Context, work: Callable[..., Any], text: Callable[[Any], str], progress: bool = False) -> Any:
     # What a user's code prints is not part of the result.
-    with contextlib.redirect_stdout(sys.stderr), display.progress_bar(total) as advance:
+    with contextlib.redirect_stdout(sys.stderr), display.progress_bar(progress) as advance:
         result = work(**o.keywords(context), **{"on_progress": advance} if advance else {})
     print(json_text.dumps(result.to_json(), allow_nan=False) if context.params["json"] else text(result))
     return result

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from .core.intervals import Interval
     from .evaluating import Evaluation
     from .results import Result, Tables
+    from .runs import Run
     from .solving import Solution
-    from .training import Run
 
 _ARROWS = {"up": "↑", "right": "→", "down": "↓", "left": "←"}
 _MOST_ROWS = 25
@@ -44,8 +44,17 @@ def run_text(run: "Run") -> str:
             f"Exact {worth(run)} of the policy from the start: {number(run.policy_value)}; "
             f"the optimum is {number(run.optimal_value)}{percent}."
         )
+    elif run.rms_error is not None:
+        lines.append(f"Root-mean-square error against the exact {worth(run)}s: {number(run.rms_error)}.")
     else:
         lines.append(f"The {worth(run)}s below are the learner's own estimates.")
+    if run.regret is not None:
+        lines.append(f"Regret: {number(run.regret)}.")
+    if run.deadline_misses is not None:
+        lines.append(f"Missed the deadline: {plural(run.deadline_misses, 'action')}.")
+    if run.gap is not None:
+        sure = "" if run.env.model else ", with 95% confidence"
+        lines.append(f"The policy is within {rounded_up(run.gap)} of optimal from the start{sure}.")
     if run.unvisited:
         lines.append(f"Never reached, and so left blank: {plural(run.unvisited, 'state')}.")
     return paragraphs(run, "\n".join(lines), tables_text(run))
@@ -140,9 +149,9 @@ def worth(result: "Result") -> str:
 
 
 @contextlib.contextmanager
-def progress_bar(total: float | None) -> Iterator[Callable[[float], None] | None]:
-    """Yields a function that takes the amount done, or None if standard error is not a terminal."""
-    if total is None or not sys.stderr.isatty():
+def progress_bar(wanted: bool) -> Iterator[Callable[[float], None] | None]:
+    """Yields a function that takes the share done, or None if standard error is not a terminal."""
+    if not wanted or not sys.stderr.isatty():
         yield None
         return
     from rich import progress
@@ -150,7 +159,7 @@ def progress_bar(total: float | None) -> Iterator[Callable[[float], None] | None
 
     columns = (progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeRemainingColumn())
     with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("", total=total)
+        task = bar.add_task("", total=1)
         yield lambda done: bar.update(task, completed=done)
 
 

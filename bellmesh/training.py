@@ -5,22 +5,23 @@ import dataclasses
 import logging
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .agents.learner import Estimate, Task
-from .agents.planning import planner
+from .agents.learner import Task
+from .agents.optimality import gap_finder
 from .agents.policy import Policy
+from .agents.policy_sources import Rule, load_policy
 from .agents.registry import Agent
-from .core.arrays import Arrays, Floats, Ints
+from .agents.regret import Gaps
 from .core.errors import InputError
+from .core.fingerprint import fingerprint
 from .core.objective import choose_objective
 from .core.options import in_range
-from .envs.environment import Environment, Mode, in_mode
-from .results import HIDDEN, OPTIONAL, Tables, shown, table_fields
+from .envs.environment import Description, Environment, Mode, in_mode
+from .runs import Run, run_of
 from .server.backends import open_backend
 from .server.coordinator import Coordinator, Progress
 from .server.crew import Crew
@@ -30,53 +31,23 @@ from .server.worker import Job
 
 DEFAULT_STEPS = 1_000_000
 MAX_WORKERS = 4096
+# The gap is looked at each time that the steps have grown by this factor.
+_GAP_CHECKS = 1.25
 
 log = logging.getLogger("bellmesh")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Run(Tables):
-    agent: str
-    mode: Mode
-    workers: int
-    lanes: int
-    seed: int
-    steps: int
-    episodes: int
-    total_reward: float
-    """Earned while learning; a cost if `costs`."""
-    unvisited: int
-    """How many states the learner never acted in. They have no value and no action."""
-    policy_value: float | None = field(default=None, metadata=OPTIONAL)
-    """With a known model: the exact value from the start, acting at random in unvisited states."""
-    optimal_value: float | None = field(default=None, metadata=OPTIONAL)
-    curve: Arrays = field(repr=False, metadata=HIDDEN)
-    """The running totals after each round."""
-    estimate: Estimate = field(repr=False, metadata=HIDDEN)
-    learner: Any = field(repr=False, metadata=HIDDEN)
-
-    def save(self, folder: RunFolder) -> None:
-        from .envs.files.csv_output import write_csv
-
-        with folder.writing("curve.csv") as file:
-            write_csv(file, self.curve)
-        super().save(folder)
-
-    def _q_entries(self) -> tuple[Ints, Ints, Floats] | None:
-        if self.estimate.q is None:
-            return None
-        state, action = np.nonzero(~np.isnan(self.estimate.q))
-        return state, action, shown(self.env, self.estimate.q[state, action])
 
 
 def train(
     env: Any,
     agent: Any,
     *,
-    steps: int = DEFAULT_STEPS,
+    steps: int | None = None,
+    until_gap: float | None = None,
     env_options: Mapping[str, Any] | None = None,
     agent_options: Mapping[str, Any] | None = None,
     mode: Mode | None = None,
+    deadline: float | None = None,
+    policy: Any = None,
     discount: float | None = None,
     horizon: int | None = None,
     average: bool = False,
@@ -89,15 +60,13 @@ def train(
     env_servers: int = 0,
     timeout: float | None = None,
     out: Path | str | None = None,
-    on_progress: Callable[[int], None] | None = None,
+    on_progress: Callable[[float], None] | None = None,
 ) -> Run:
     """Train `agent` for `steps` in all, over `workers` that each drive `lanes`.
 
-    The same seed, workers and lanes give the same tables on every back end. With `out`, the same call
-    continues an unfinished run, and more steps extend it.
+    The same seed, workers and lanes give the same tables on every back end, unless there is a `deadline`.
+    With `out`, the same call continues an unfinished run, and more steps extend it.
     """
-    steps = int(steps) if isinstance(steps, float) and steps % 1 == 0 else steps
-    in_range("steps", steps, 1, 2**62, whole=True)
     in_range("seed", seed, 0, whole=True)
     in_range("workers", workers, 1, MAX_WORKERS, whole=True)
     in_range("env_servers", env_servers, 0, MAX_WORKERS, whole=True)
@@ -105,55 +74,121 @@ def train(
         in_range("round_steps", round_steps, 1, 2**62, whole=True)
     learner, environment = Agent.named(agent, agent_options), resolve(env, env_options, timeout)
     description = in_mode(environment.description, mode)
-    if env_servers and hasattr(environment, "endpoints"):
-        raise InputError(f"{description.name} is already a server, so there are no environment servers to start.")
-    if lanes is None and env_servers:
-        from .server.env_client import lanes_over_grpc
-
-        lanes = lanes_over_grpc(description, description.mode)
-    lanes = environment.default_lanes(description.mode) if lanes is None else lanes
-    in_range(f"lanes for {description.name}", lanes, 1, description.max_lanes, whole=True)
+    budget = _steps(steps, until_gap, description)
+    _check_mode(description.mode, until_gap, deadline, policy)
     objective = choose_objective(description.objective, discount, horizon, average)
-    task = Task(description.observations, description.actions, objective, description.mode, int(lanes), int(workers))
-    job = Job(description, learner, task, int(seed), round_steps)
-    progress = Progress.of(job)
+    lanes = _lanes(lanes, environment, description, env_servers)
+    task = Task(
+        description.observations,
+        description.actions,
+        objective,
+        description.mode,
+        lanes,
+        int(workers),
+        deadline=deadline,
+    )
+    if policy is not None:
+        task = dataclasses.replace(task, policy=_table(load_policy(policy, environment, objective), task, environment))
+    job = Job(
+        description, learner, task, int(seed), round_steps, audited=until_gap is not None and not environment.model
+    )
+    progress, notes = Progress.of(job), []
+    if description.mode == "online" and policy is None and environment.phases():
+        try:
+            job = dataclasses.replace(job, gaps=Gaps.of(environment.phases(), objective))
+        except InputError as error:
+            notes.append(str(error))
+    watch = None if until_gap is None else _GapWatch(gap_finder(environment, task, job.seed), until_gap)
+
+    def after_round(progress: Progress) -> bool:
+        if on_progress:
+            on_progress(progress.steps / budget)
+        return watch is not None and watch.is_reached(progress)
 
     with contextlib.ExitStack() as stack:
         folder = None if out is None else stack.enter_context(RunFolder(out, _settings(job, environment)))
         if folder:
-            progress = _stored(folder, job, steps) or progress
-        if progress.steps < steps:
-
-            def after_round(progress: Progress) -> bool:
-                if on_progress:
-                    on_progress(progress.steps)
-                return False
-
+            progress = _stored(folder, job, budget) or progress
+        if progress.steps < budget and not (watch and progress.steps and watch.is_reached(progress)):
             with (
                 open_backend(backend, address, workers + env_servers) as hosts,
                 Crew(hosts, job, environment, env_servers, timeout) as crew,
             ):
-                Coordinator(job, crew, progress, folder.save_checkpoint if folder else None).run(steps, after_round)
+                Coordinator(job, crew, progress, folder.save_checkpoint if folder else None).run(budget, after_round)
             if folder:
                 folder.write_arrays(FINAL, progress.arrays())
-        run = _scored(_run(job, environment, progress), job)
+        verdict = {"converged": watch.is_reached(progress, now=True), "gap": watch.gap} if watch else {}
+        run = run_of(job, environment, progress, tuple(dict.fromkeys(notes)), **verdict)
         if folder:
             run.save(folder)
     return run
 
 
+class _GapWatch:
+    def __init__(self, find: Callable[[Any], float], wanted: float) -> None:
+        self._find, self._wanted = find, wanted
+        self._looked_at, self.gap = 0, math.inf
+
+    def is_reached(self, progress: Progress, now: bool = False) -> bool:
+        if progress.steps > self._looked_at * (1 if now else _GAP_CHECKS):
+            self._looked_at, self.gap = progress.steps, self._find(progress.learner)
+        return self.gap <= self._wanted
+
+
+def _steps(steps: float | None, until_gap: float | None, description: Description) -> int:
+    if steps is None:
+        return DEFAULT_STEPS * (1 if until_gap is None else 10_000 if description.compiled else 100)
+    steps = int(steps) if isinstance(steps, float) and steps % 1 == 0 else steps
+    in_range("steps", steps, 1, 2**62, whole=True)
+    return int(steps)
+
+
+def _check_mode(mode: Mode, until_gap: float | None, deadline: float | None, policy: Any) -> None:
+    for name, value, needed in (("until_gap", until_gap, "offline"), ("deadline", deadline, "online")):
+        if value is not None:
+            in_range(name, value, 1e-12)
+            if mode != needed:
+                raise InputError(f"--{name.replace('_', '-')} is for {needed} runs, and this one is {mode}.")
+    if until_gap is not None and policy is not None:
+        raise InputError("A given policy does not improve, so --until-gap cannot go with --policy.")
+
+
+def _lanes(lanes: int | None, env: Environment, description: Description, env_servers: int) -> int:
+    if env_servers and hasattr(env, "endpoints"):
+        raise InputError(f"{description.name} is already a server, so there are no environment servers to start.")
+    if lanes is None and env_servers:
+        from .server.env_client import lanes_over_grpc
+
+        return lanes_over_grpc(description, description.mode)
+    lanes = env.default_lanes(description.mode) if lanes is None else lanes
+    in_range(f"lanes for {description.name}", lanes, 1, description.max_lanes, whole=True)
+    return int(lanes)
+
+
+def _table(policy: Policy | Rule, task: Task, env: Environment) -> Policy:
+    states = env.model.live_states if env.model else np.arange(task.shape[0])
+    table = policy.table(states) if isinstance(policy, Rule) else policy
+    if table is None:
+        raise InputError("This rule answers at random. Have it return a dict of the actions' probabilities instead.")
+    table.check_steps(task.objective)
+    return table
+
+
 def _settings(job: Job, env: Environment) -> dict[str, Any]:
     """What must be the same for a run to be continued."""
-    task = job.task
+    task, policy = job.task, job.task.policy
     return {
         "command": "train",
         "agent": job.agent.name,
         "agent_options": job.agent.options,
         "agent_identity": job.agent.identity,
         "environment_identity": env.identity,
+        "policy_identity": policy and fingerprint(policy.first, policy.action, policy.probability),
         "spaces": [str(task.observations), str(task.actions)],
         "objective": str(task.objective),
         "mode": task.mode,
+        "deadline": task.deadline,
+        "gap_by_sampling": job.audited,
         "seed": job.seed,
         "workers": task.workers,
         "lanes": task.lanes,
@@ -178,48 +213,3 @@ def _stored(folder: RunFolder, job: Job, steps: int) -> Progress | None:
     cut = "" if job.description.restorable else " The environment cannot be restored, so its open episodes are cut off."
     log.info("Continuing from step %s.%s", f"{progress.steps:,}", cut)
     return progress
-
-
-def _run(job: Job, env: Environment, progress: Progress) -> Run:
-    estimate, curve, task = progress.learner.estimate(job.task), progress.columns(), job.task
-    curve["total_reward"] = shown(env, curve["total_reward"])
-    unvisited = np.isnan(estimate.values)
-    if env.model is not None:
-        unvisited = unvisited[env.model.live_states]
-    return Run(
-        environment=job.description.name,
-        objective=str(task.objective),
-        costs=job.description.costs,
-        seconds=progress.seconds,
-        notes=env.model.notes if env.model else (),
-        env=env,
-        **table_fields(env, estimate.values, estimate.actions),
-        agent=job.agent.name,
-        mode=task.mode,
-        workers=task.workers,
-        lanes=task.lanes,
-        seed=job.seed,
-        steps=progress.steps,
-        episodes=int(curve["episodes"][-1]),
-        total_reward=float(curve["total_reward"][-1]),
-        unvisited=int(unvisited.sum()),
-        curve=curve,
-        estimate=estimate,
-        learner=progress.learner,
-    )
-
-
-def _scored(run: Run, job: Job) -> Run:
-    """With the exact values, where the model is known. What was learned is never lost for want of them."""
-    model, objective = run.env.model, job.task.objective
-    if model is None or run.actions is None:
-        return run
-    found: dict[str, Any] = {"policy_value": math.nan, "optimal_value": math.nan, "notes": run.notes}
-    try:
-        found["optimal_value"] = shown(run.env, planner.plan(model, objective).start_value)
-        learned = planner.evaluate(model, objective, Policy.deterministic(run.actions))
-        planner.require_value(learned, "the learned policy")
-        found["policy_value"] = shown(run.env, learned.start_value)
-    except InputError as error:
-        found["notes"] += (str(error),)
-    return dataclasses.replace(run, **found)

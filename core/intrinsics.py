@@ -3,6 +3,7 @@
 Each has a plain Python form too, so kernels also run with NUMBA_DISABLE_JIT=1.
 """
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -155,3 +156,28 @@ def _prefetch_item(typing_context: Any, array: Any, index: Any) -> Any:
 @overload(prefetch, inline="always", strict=False)  # type: ignore[untyped-decorator]
 def _prefetch(array: Any, index: Any) -> Any:
     return lambda array, index: _prefetch_item(array, index)
+
+
+def now() -> float:
+    """Seconds on the monotonic clock."""
+    return time.clock_gettime(time.CLOCK_MONOTONIC)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _read_clock(typing_context: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+        moment = cgutils.alloca_once(builder, ir.IntType(64), size=2)
+        kind = ir.FunctionType(cgutils.int32_t, [cgutils.int32_t, moment.type])
+        clock = cgutils.get_or_insert_function(builder.module, kind, "clock_gettime")
+        builder.call(clock, [cgutils.int32_t(time.CLOCK_MONOTONIC), moment])
+        seconds, nanoseconds = (
+            builder.sitofp(builder.load(builder.gep(moment, [cgutils.int32_t(i)])), ir.DoubleType()) for i in (0, 1)
+        )
+        return builder.fadd(seconds, builder.fmul(nanoseconds, ir.DoubleType()(1e-9)))
+
+    return types.float64(), generate
+
+
+@overload(now, strict=False)  # type: ignore[untyped-decorator]
+def _now() -> Any:
+    return lambda: _read_clock()

@@ -67,12 +67,15 @@ def checked(
 
 
 def call(function: Callable[..., T], options: Mapping[str, Any], *args: Any) -> T:
-    """Call `function` with `checked` options, gathering those that belong to a dataclass."""
+    """Call `function` with `checked` options. One that several dataclasses declare goes to them all."""
+    own = _own_parameters(function, len(args))
     keywords = dict(options)
-    for parameter in _own_parameters(function, len(args)):
-        if _is_group(parameter):
-            group = {key: keywords.pop(key) for key in parameters(parameter.annotation) if key in keywords}
-            keywords[parameter.name] = call(parameter.annotation, group)
+    for parameter in filter(_is_group, own):
+        group = {key: options[key] for key in parameters(parameter.annotation) if key in options}
+        keywords = {
+            key: value for key, value in keywords.items() if key not in group or any(p.name == key for p in own)
+        }
+        keywords[parameter.name] = call(parameter.annotation, group)
     return function(*args, **keywords)
 
 
@@ -100,11 +103,14 @@ def _convert(value: Any, kind: Any, what: str) -> Any:
     kinds = typing.get_args(kind) or (kind,)
     if isinstance(value, Typed):
         value = str(value) if str in kinds else value.parsed()
-    is_simple = typing.get_origin(kind) is typing.Literal or {*kinds} <= {bool, int, float, str, type(None)}
+    is_choice = any(typing.get_origin(one) is typing.Literal for one in (kind, *kinds))
+    is_simple = is_choice or {*kinds} <= {bool, int, float, str, type(None), tuple[float, ...]}
+    if tuple[float, ...] in kinds and isinstance(value, numbers.Real):
+        value = (value,)
     if not is_simple or (type(value) in kinds and type(value) is not float):
         return value
-    if hasattr(value, "item"):  # A NumPy number.
-        value = value.item()
+    if hasattr(value, "tolist"):  # From NumPy.
+        value = value.tolist()
     if str in kinds and isinstance(value, int | float) and not {int, float} & {*kinds}:
         return str(value)
     import pydantic

@@ -1,5 +1,6 @@
 """A run is a sequence of rounds: send the merged state, let each worker learn, and merge in worker order."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -55,7 +56,7 @@ class Progress:
         arrays = arrays or {}
         columns = {name: column.tolist() for name, column in under("curve.", arrays).items()}
         return cls(
-            state.load(job.agent.build(job.task), under("shared.", arrays)),
+            state.load(job.build(), under("shared.", arrays)),
             [under(f"worker{index}.", arrays) or None for index in range(job.task.workers)],
             [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
         )
@@ -69,11 +70,7 @@ def round_steps(job: Job, progress: Progress) -> int:
     """
     task = job.task
     # A merge passes over the whole state, which must cost less than the steps between two merges.
-    size = sum(
-        array.size
-        for array in state.shared(progress.learner).values()
-        if array.ndim > 1 and len(array) == task.shape[0]
-    )
+    size = 2 * math.prod(task.shape)
     longest = min(job.agent.cls.needs.longest_round, _MOST_TICKS * task.lanes)
     if not job.description.compiled:
         longest, size = min(longest, _LONGEST_PYTHON_ROUND), size // 256
@@ -95,7 +92,7 @@ class Coordinator:
         take up from there as if it had never stopped.
         """
         job, progress = self._job, self.progress
-        self._merged(job.agent.build(job.task), self._crew.prepare(progress.own))
+        self._merged(job.build(), self._crew.prepare(progress.own))
         workers, restorable = job.task.workers, job.description.restorable
         self._began = time.perf_counter() - progress.seconds
         self._next_save = time.perf_counter() + _CHECKPOINT_SECONDS

@@ -9,8 +9,11 @@ import numpy as np
 
 from ..agents import state
 from ..agents.learner import Task
-from ..agents.loop import EPISODES, STEPS, IllegalAction, Trail, drive
+from ..agents.loop import EPISODES, MISSES, REGRET, REWARD, STEPS, IllegalAction, Trail, drive
+from ..agents.optimality import Audited
+from ..agents.parts.follower import PolicyGap
 from ..agents.registry import Agent
+from ..agents.regret import Gaps
 from ..core.arrays import Arrays, prefixed, under
 from ..core.errors import BellmeshError, ConnectionLost, InputError
 from ..core.streams import Use, spawn
@@ -30,6 +33,13 @@ class Job:
     task: Task
     seed: int
     round_steps: int | None = None
+    gaps: Gaps | None = None
+    """Counts regret. The loop holds it, out of the learner's sight."""
+    audited: bool = False
+
+    def build(self) -> Any:
+        learner = self.agent.build(self.task)
+        return Audited.of(learner, self.task) if self.audited else learner
 
     @property
     def episode_steps(self) -> int | None:
@@ -52,14 +62,15 @@ class Report:
 
 def totals(own: Arrays) -> dict[str, Any]:
     """A worker's running totals, from its own state."""
-    tally = own["trail.tally"].tolist()
-    return {"steps": tally[STEPS], "total_reward": own["trail.earned"].item(), "episodes": tally[EPISODES]}
+    tally, earned = own["trail.tally"].tolist(), own["trail.earned"].tolist()
+    counts = {"steps": tally[STEPS], "episodes": tally[EPISODES], "deadline_misses": tally[MISSES]}
+    return counts | {"total_reward": earned[REWARD], "regret": earned[REGRET]}
 
 
 class Worker:
     def __init__(self, job: Job, env: Environment, index: int) -> None:
         self._job, self._env, self._index = job, env, index
-        self._learner = job.agent.build(job.task)
+        self._learner = job.build()
         self._session: Session | None = None
         self._trail: Trail | None = None
         self._round: int | None = None
@@ -128,7 +139,9 @@ class Worker:
     def _new_trail(self, session: Session) -> Trail:
         job = self._job
         seeds = spawn(job.seed, Use.LEARNER, job.task.lanes, self._index)
-        return Trail.of(session.batch, seeds, job.episode_steps, job.description.settable_states)
+        return Trail.of(
+            session.batch, seeds, job.episode_steps, job.description.settable_states, job.gaps, job.task.deadline
+        )
 
     def _resume(self, own: Arrays | None) -> None:
         """Return to a saved state, or with none to the beginning."""
@@ -138,7 +151,7 @@ class Worker:
         assert self._session
         self._trail = self._new_trail(self._session)
         if own is None:
-            fresh = self._job.agent.build(self._job.task) if state.kept(self._learner) else None
+            fresh = self._job.build() if state.kept(self._learner) else None
             self._learner = state.load(self._learner, state.kept(fresh) if fresh else {})
         else:
             self._learner = state.load(self._learner, under("kept.", own))
@@ -169,6 +182,9 @@ class Worker:
             return drive(self._session, self._learner, self._trail, steps, restarts)
         except IllegalAction:
             raise InputError(f"{self._job.agent.name} chose an action that is not legal.") from None
+        except PolicyGap:
+            stuck = next(array for path, array in state.scratch(self._learner).items() if path.endswith("policy.stuck"))
+            raise InputError(self._job.task.policy.complaint(int(stuck[0]), self._job.description)) from None
 
     def _snapshot(self) -> Arrays:
         assert self._session and self._trail is not None

@@ -1,21 +1,20 @@
 """Adaptive dynamic programming (Barto, Bradtke and Singh, 1995), with prioritised sweeping."""
 
-import contextlib
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core.arrays import signed, small
-from ...core.errors import UnboundedError
 from ...core.kernels import kernel
 from ...core.options import in_range
 from ...core.streams import Stream
 from ..learner import Estimate, Needs, Task, Transition, learner
 from ..parts.counts import ACTION, NONE, SAME_TARGET, STATE, Counts
-from ..parts.exploration import EpsilonGreedy, Exploring
+from ..parts.exploration import Exploring
+from ..parts.limits import Budget
 from ..parts.queue import Queue
-from ..planning.planner import plan
 from ..state import Averaged, Derived, Kept
+from .seeker import Seeker
 
 # Hope spreads undiminished round a cycle at discount 1, so actions are chosen with a discount just below it.
 _HIGHEST_DISCOUNT = 0.999
@@ -44,27 +43,40 @@ class ADP(NamedTuple):
     levels: Derived
     """The hopeful value, and the largest size of a reward."""
     credit: Kept
-    explore: EpsilonGreedy
+    budget: Budget
+    explore: Any
+    seeker: Seeker
     discount: float
     tries: float
     planning: float
 
     @classmethod
-    def build(cls, task: Task, exploring: Exploring, tries: int = 5, planning: float = 4.0) -> "ADP":
+    def build(
+        cls,
+        task: Task,
+        exploring: Exploring,
+        tries: int = 5,
+        planning: float = 4.0,
+        seek: bool = False,
+        memory: float | None = None,
+    ) -> "ADP":
+        """`planning` is the edges updated for each step. With `seek`, it heads for its least-visited state."""
         in_range("tries", tries, 0)
         in_range("planning", planning, 0)
         states, _ = task.shape
         # Any positive hope draws it on until a reward shows the scale.
-        hope = 1e-12
+        hope = max(1e-12, exploring.optimism)
         return cls(
-            Counts.of(task),
+            Counts.of(task, memory),
             q=np.zeros(task.shape),
             hoped=np.full(task.shape, hope),
             passed=np.append(np.full(states, hope), 0.0),
             queue=Queue.of(states),
-            levels=np.array([hope, hope * 1e-3]),
+            levels=np.array([hope, 1e-15]),
             credit=np.zeros(1),
+            budget=Budget.of(task),
             explore=exploring.rule(task),
+            seeker=Seeker.of(states * seek),
             discount=min(task.objective.discount, _HIGHEST_DISCOUNT),
             tries=float(max(1, tries)),
             planning=float(planning),
@@ -73,18 +85,22 @@ class ADP(NamedTuple):
     def act(self, lane: int, state: int, legal: Any, rng: Stream) -> tuple[int, float]:
         if self.counts.note_legal(state, legal):
             self.revalue(state)
-        return self.explore.choose(self.hoped[state], legal, rng)
+        advice = self.seeker.advise(self.counts, state, legal)
+        return self.explore.choose(state, self.hoped[state], legal, rng) if advice == NONE else (advice, 1.0)
 
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
         state, action = step.state, step.action
+        self.budget.start()
+        self.explore.observe(step)
+        visits = self.counts.visits[state, action] + 1
         outcome = step.reward + self.discount * self.passed[self.counts.record(step)]
-        self.q[state, action] += (outcome - self.q[state, action]) / self.counts.visits[state, action]
+        self.q[state, action] += (outcome - self.q[state, action]) / visits
         if self.scale_to(step.reward):
             for other in range(len(self.q)):
                 self.revalue(other)
         self.revalue(state)
         self.credit[0] = min(self.credit[0] + self.planning, 1000 * self.planning)
-        while self.credit[0] > 0 and not self.queue.is_empty():
+        while self.credit[0] > 0 and not self.queue.is_empty() and self.budget.lasts():
             self.credit[0] -= self.pass_on(self.queue.pop())
 
     def scale_to(self, reward: float) -> bool:
@@ -136,12 +152,7 @@ class ADP(NamedTuple):
             _rebuild(self)
 
     def estimate(self, task: Task) -> Estimate:
-        """The exact solution of the estimated model, with no hope in it."""
-        q = self.q.copy()
-        if model := self.counts.model(task):
-            with contextlib.suppress(UnboundedError):  # Too few steps can hide the only way to an end.
-                q[model.pair_state, model.action] = plan(model, task.objective).q_values()
-        return Estimate.greedy(q, self.counts.visits > 0)
+        return self.counts.solved(task, self.q)
 
 
 @kernel

@@ -1,16 +1,20 @@
 """The transitions seen so far, in one keyed table whose size follows their number."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Arrays, Floats, Ints, read_only, signed
+from ...core.arrays import Array, Arrays, Floats, Ints, read_only, signed
+from ...core.errors import InputError
 from ...core.kernels import kernel
+from ...core.options import in_range
 from ...envs.building import from_transitions
 from ...envs.model import MDP
-from ..learner import Task, Transition
-from ..state import Derived, Summed, differing, part
+from ..learner import Estimate, Task, Transition
+from ..planning.planner import plan
+from ..state import Derived, Summed, part
 
 NONE = -1
 # The columns of `Counts.edges`. SAME_PAIR and SAME_TARGET link to the next edge of a list, or are NONE.
@@ -26,8 +30,8 @@ class Counts(NamedTuple):
     table's capacity.
     """
 
-    visits: Summed
-    reward: Summed
+    visits: Derived
+    reward: Derived
     """The sum of the rewards of each state and action."""
     barred: Summed
     """Above 0 for an action that was seen to be illegal."""
@@ -38,14 +42,29 @@ class Counts(NamedTuple):
     of_target: Derived
     slots: Derived
     """A hash table of edges, at most half full."""
+    faded: Derived
+    """The share of each pair's counts at the last merge that has not been forgotten."""
+    memory: float
+    """A pair's counts are halved when its visits reach twice this."""
 
     @classmethod
-    def of(cls, task: Task) -> "Counts":
+    def of(cls, task: Task, memory: float | None = None) -> "Counts":
+        if memory is not None:
+            in_range("memory", memory, 1)
         shape = task.shape
-        lists = np.full(shape, NONE, np.int32), np.full(shape[0] + 1, NONE, np.int32)
+        lists = np.full(shape, NONE, np.int32), np.full(shape[0] + 1, NONE, np.int32), np.zeros(0, np.int32)
         edges = np.zeros((0, 5), np.int32), np.zeros(0), np.zeros(1, np.int64)
-        empty = cls(np.zeros(shape), np.zeros(shape), np.zeros(shape, np.int32), *edges, *lists, np.zeros(0, np.int32))
-        return empty.grown(task.lanes)
+        pairs = np.zeros(shape), np.zeros(shape), np.zeros(shape, np.int32)
+        return cls(*pairs, *edges, *lists, np.ones(shape, np.float32), float(memory or np.inf)).grown(task.lanes)
+
+    def forget(self, state: int, action: int) -> None:
+        self.visits[state, action] /= 2
+        self.reward[state, action] /= 2
+        self.faded[state, action] /= 2
+        edge = self.of_pair[state, action]
+        while edge != NONE:
+            self.times[edge] /= 2
+            edge = self.edges[edge, SAME_PAIR]
 
     def end(self) -> int:
         return len(self.visits)
@@ -56,6 +75,8 @@ class Counts(NamedTuple):
         self.times[self.edge(step.state, step.action, target)] += 1
         self.visits[step.state, step.action] += 1
         self.reward[step.state, step.action] += step.reward
+        if self.visits[step.state, step.action] >= 2 * self.memory:
+            self.forget(step.state, step.action)
         return target
 
     def note_legal(self, state: int, legal: Any) -> bool:
@@ -118,17 +139,55 @@ class Counts(NamedTuple):
         return larger
 
     def change(self, base: Arrays) -> Arrays:
-        before = np.pad(base["times"], (0, len(self.times) - len(base["times"])))
-        index = differing(self.times, before)
-        return {"edges": np.ascontiguousarray(self.edges[index, : TARGET + 1]), "by": self.times[index] - before[index]}
+        """How much of the old counts was forgotten, and what was added to the rest."""
+        faded, known = self.faded.reshape(-1), base["used"][0]
+        pairs = np.flatnonzero((self.visits != base["visits"]) | (self.faded != 1))
+        added = {
+            name: getattr(self, name).flat[pairs] - faded[pairs] * base[name].flat[pairs]
+            for name in ("visits", "reward")
+        }
+        by = self.times[: self.used[0]].copy()
+        by[:known] -= base["times"][:known] * self._of_edges(self.faded)[:known]
+        index = np.flatnonzero(by)
+        edges = np.ascontiguousarray(self.edges[index, : TARGET + 1])
+        return {"pairs": pairs, "faded": faded[pairs], **added, "edges": edges, "by": by[index]}
+
+    def _of_edges(self, of_pairs: Array) -> Any:
+        return (
+            of_pairs[self.edges[: self.used[0], STATE], self.edges[: self.used[0], ACTION]]
+            if self.memory < np.inf
+            else np.ones(self.used[0])
+        )
 
     def merge(self, changes: Sequence[Arrays]) -> "Counts":
+        faded = np.ones(self.visits.shape)
+        for one in changes:
+            faded.flat[one["pairs"]] *= one["faded"]
+        self.times[: self.used[0]] *= self._of_edges(faded)
+        for name in ("visits", "reward"):
+            getattr(self, name)[:] *= faded
+            for one in changes:
+                getattr(self, name).reshape(-1)[one["pairs"]] += one[name]
         merged = self
         for one in changes:
             done = 0
             while (done := _add_edges(merged, read_only(one["edges"]), read_only(one["by"]), done)) < len(one["by"]):
                 merged = merged.grown(1)
         return merged
+
+    def solved(self, task: Task, otherwise: Floats) -> Estimate:
+        """The exact solution of the estimated model, among the actions tried.
+
+        Too few steps can leave a model with no solution. The action values `otherwise` are used then.
+        """
+        tried = self.visits > 0
+        with contextlib.suppress(InputError):
+            if model := self.model(task):
+                found, q = plan(model, task.objective), np.zeros(tried.shape)
+                q[model.pair_state, model.action] = found.q_values()
+                reached = np.where(tried.any(axis=1), found.values, np.nan)
+                return Estimate(reached, found.actions, np.where(tried, q, np.nan))
+        return Estimate.greedy(otherwise, tried)
 
     def model(self, task: Task) -> MDP | None:
         """The model that the counts estimate, or None before any step.

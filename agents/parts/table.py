@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Arrays, Floats, Ints, read_only
+from ...core.arrays import Arrays, Floats, Ints, read_only, unsigned
 from ...core.kernels import kernel
 from ...core.options import in_range
+from ...core.threads import spread
 from ..learner import Task
 from ..state import Derived, part
 
@@ -22,15 +23,18 @@ class Stepping:
     step_halving: float | None = None
     """That h. By default min(100, 1 / (1 - discount))."""
 
+    memory: float | None = None
+    """Rest on about this many recent visits, for a world that changes: the step size stays above 1 / memory."""
+
     def schedule(self, task: Task) -> "StepSize":
         if self.step_size is not None:
             in_range("step_size", self.step_size, 1e-12, 1)
-            return StepSize(0.0, 1.0, self.step_size)
-        halving = self.step_halving
-        if halving is None:
-            halving = 1 / max(0.01, 1 - task.objective.discount)
+            return StepSize(0.0, 1.0, float(self.step_size))
+        halving = 1 / max(0.01, 1 - task.objective.discount) if self.step_halving is None else float(self.step_halving)
         in_range("step_halving", halving, 1)
-        return StepSize(halving * task.workers, (halving - 1) * task.workers, 0.0)
+        if self.memory is not None:
+            in_range("memory", self.memory, 1)
+        return StepSize(halving * task.workers, (halving - 1) * task.workers, 1 / (self.memory or np.inf))
 
 
 @kernel
@@ -52,7 +56,7 @@ class StepSize(NamedTuple):
             lump = min(visits - done, max(1.0, np.floor(0.1 * (self.offset + before) / stride + 0.1 * done)))
             size = self.at(before + stride * (done + (lump + 1) / 2))
             total += lump * size
-            remaining *= 1 - size if lump == 1 else (1 - size) ** lump
+            remaining *= (1 - size) ** int(lump)
             done += lump
         return total, 1 - remaining
 
@@ -72,7 +76,7 @@ class Table(NamedTuple):
 
     @classmethod
     def of(cls, task: Task, stepping: Stepping, shape: tuple[int, int], initial: float = 0.0) -> "Table":
-        return cls(np.full(shape, initial), np.zeros(shape), stepping.schedule(task), float(task.workers))
+        return cls(np.full(shape, float(initial)), np.zeros(shape), stepping.schedule(task), float(task.workers))
 
     def visit(self, row: int, column: int) -> float:
         """Count a visit and return its step size."""
@@ -85,10 +89,11 @@ class Table(NamedTuple):
         self.values[row, column] = value + self.visit(row, column) * (target - value)
 
     def change(self, base: Arrays) -> Arrays:
-        flat = [array.reshape(-1) for array in (self.values, self.visits, base["values"], base["visits"])]
-        index = np.flatnonzero((flat[0] != flat[2]) | (flat[1] != flat[3])).astype(np.int32)
+        old = read_only(base["values"]).reshape(-1), read_only(base["visits"]).reshape(-1)
+        index = np.empty(self.values.size, np.int32)
+        index = index[: _touched(self.values.reshape(-1), self.visits.reshape(-1), *old, index)]
         report = np.empty((len(index), 4))
-        _report(self, index, flat[0], flat[1], read_only(flat[2]), read_only(flat[3]), report)
+        _report(self, index, self.values.reshape(-1), self.visits.reshape(-1), *old, report)
         return {"index": index, "report": report}
 
     def merge(self, changes: Sequence[Arrays]) -> "Table":
@@ -97,15 +102,25 @@ class Table(NamedTuple):
         Two limits apply: the step sizes that one learner would have had for all the visits, and a full
         step to the workers' mean target.
         """
-        pooled = np.zeros((self.values.size, 4))
-        for one in changes:
-            _pool(read_only(one["index"]), read_only(one["report"]), pooled)
-        for one in changes:
-            _apply(self, read_only(one["index"]), pooled, self.values.reshape(-1), self.visits.reshape(-1))
+        reports = [(read_only(one["index"]), read_only(one["report"])) for one in changes]
+        values, visits = self.values.reshape(-1), self.visits.reshape(-1)
+
+        def merge_entries(begin: int, end: int) -> None:
+            pooled = np.zeros((min(_STRETCH, end - begin), 4))
+            edges = np.append(np.arange(begin, end, _STRETCH), end).astype(np.int32)
+            cuts = [np.searchsorted(index, edges) for index, _ in reports]
+            for i, first in enumerate(edges[:-1].tolist()):
+                for (index, report), cut in zip(reports, cuts, strict=True):
+                    _pool(index[cut[i] : cut[i + 1]], report[cut[i] : cut[i + 1]], first, pooled)
+                _apply(self, pooled, values[first : edges[i + 1]], visits[first : edges[i + 1]])
+
+        spread(merge_entries, values.size, 4 * sum(len(index) for index, _ in reports))
         return self
 
 
 _MOVED, _VISITS, _STEP_SIZES, _REPLACED = range(4)
+# Entries are merged this many at a time, so that their sums stay in the processor's cache.
+_STRETCH = 2**14
 
 
 @kernel
@@ -121,20 +136,29 @@ def _report(
 
 
 @kernel
-def _pool(index: Ints, report: Floats, pooled: Floats) -> None:
-    for i, entry in enumerate(index):
-        for column in range(4):
-            pooled[entry, column] += report[i, column]
+def _touched(values: Floats, visits: Floats, old_values: Floats, old_visits: Floats, index: Ints) -> int:
+    count = 0
+    for entry in range(len(values)):
+        index[unsigned(count)] = entry
+        count += (values[entry] != old_values[entry]) | (visits[entry] != old_visits[entry])
+    return count
 
 
 @kernel
-def _apply(table: Table, index: Ints, pooled: Floats, values: Floats, visits: Floats) -> None:
-    for entry in index:
-        if pooled[entry, _STEP_SIZES] > 0:
-            count = max(1.0, pooled[entry, _VISITS])
-            alone = count * table.step_size.at((visits[entry] + (count + 1) / 2) * table.workers)
-            values[entry] += pooled[entry, _MOVED] * min(
-                alone / pooled[entry, _STEP_SIZES], 1 / pooled[entry, _REPLACED]
-            )
-            visits[entry] += pooled[entry, _VISITS]
-            pooled[entry, _STEP_SIZES] = 0
+def _pool(index: Ints, report: Floats, first: int, pooled: Floats) -> None:
+    for i, entry in enumerate(index):
+        for column in range(4):
+            pooled[unsigned(entry - first), column] += report[i, column]
+
+
+@kernel
+def _apply(table: Table, pooled: Floats, values: Floats, visits: Floats) -> None:
+    """Apply what was pooled, and clear it."""
+    for entry in range(len(values)):
+        count = max(1.0, pooled[entry, _VISITS])
+        alone = count * table.step_size.at((visits[entry] + (count + 1) / 2) * table.workers)
+        scale = min(alone / (pooled[entry, _STEP_SIZES] + 1e-100), 1 / (pooled[entry, _REPLACED] + 1e-100))
+        values[entry] += pooled[entry, _MOVED] * scale
+        visits[entry] += pooled[entry, _VISITS]
+        for column in range(4):
+            pooled[entry, column] = 0

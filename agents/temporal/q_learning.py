@@ -1,11 +1,14 @@
-"""Q-learning (Watkins, 1989)."""
+"""Q-learning (Watkins, 1989) and double Q-learning (van Hasselt, 2010)."""
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ...core.streams import Stream
-from ..learner import Estimate, Task, Transition, learner
-from ..parts.exploration import EpsilonGreedy, Exploring, best_value
+from ..learner import Estimate, Task, Transition, learner, target
+from ..parts.exploration import Exploring, best_action, best_value
 from ..parts.table import Stepping, Table
+from ..state import Scratch
 
 
 @learner
@@ -13,19 +16,56 @@ class QLearning(NamedTuple):
     """Learns the optimal action values, whatever policy it follows."""
 
     q: Table
-    explore: EpsilonGreedy
+    explore: Any
     discount: float
 
     @classmethod
     def build(cls, task: Task, exploring: Exploring, stepping: Stepping) -> "QLearning":
-        return cls(Table.of(task, stepping, task.shape), exploring.rule(task), task.objective.discount)
+        return cls(
+            Table.of(task, stepping, task.shape, exploring.optimism), exploring.rule(task), task.objective.discount
+        )
 
-    def act(self, lane: int, state: int, legal: Any, rng: Stream) -> tuple[int, float]:
-        return self.explore.choose(self.q.values[state], legal, rng)
+    def act(self, lane: int, state: int, legal: Any, rng: Stream) -> Any:
+        return self.explore.choose(state, self.q.values[state], legal, rng)
 
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
-        future = self.discount * best_value(self.q.values[step.next_state], step.next_legal)
-        self.q.update(step.state, step.action, step.reward + (0.0 if step.terminated else future))
+        future = best_value(self.q.values[step.next_state], step.next_legal)
+        self.q.update(step.state, step.action, target(step, self.discount, future))
+        self.explore.observe(step)
 
     def estimate(self, task: Task) -> Estimate:
         return Estimate.greedy(self.q.values, self.q.visits > 0)
+
+
+@learner
+class DoubleQ(NamedTuple):
+    """Q-learning without its upward bias under noise: one table picks the best action and the other values it."""
+
+    q: Table
+    """Rows 2s and 2s + 1 are the two tables' values of state s."""
+    mean: Scratch
+    explore: Any
+    discount: float
+
+    @classmethod
+    def build(cls, task: Task, exploring: Exploring, stepping: Stepping) -> "DoubleQ":
+        states, actions = task.shape
+        q = Table.of(task, stepping, (2 * states, actions), exploring.optimism)
+        return cls(q, np.zeros(actions), exploring.rule(task), task.objective.discount)
+
+    def act(self, lane: int, state: int, legal: Any, rng: Stream) -> Any:
+        for action in range(len(legal)):
+            self.mean[action] = (self.q.values[2 * state, action] + self.q.values[2 * state + 1, action]) / 2
+        return self.explore.choose(state, self.mean, legal, rng)
+
+    def learn(self, lane: int, step: Transition, rng: Stream) -> None:
+        side = rng.below(2)
+        chosen = best_action(self.q.values[2 * step.next_state + side], step.next_legal)
+        future = self.q.values[2 * step.next_state + 1 - side, chosen]
+        self.q.update(2 * step.state + side, step.action, target(step, self.discount, future))
+        self.explore.observe(step)
+
+    def estimate(self, task: Task) -> Estimate:
+        values, tried = (array.reshape(-1, 2, array.shape[1]) for array in (self.q.values, self.q.visits > 0))
+        sides = tried.sum(axis=1)
+        return Estimate.greedy((values * tried).sum(axis=1) / np.maximum(1, sides), sides > 0)

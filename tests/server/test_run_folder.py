@@ -32,15 +32,15 @@ def test_the_same_command_again_changes_nothing(tmp_path):
 
 
 def test_an_interrupted_run_continues_to_the_same_end(tmp_path):
-    def interrupt(steps):
-        if steps > 20_000:
+    def interrupt(share):
+        if share > 0.4:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         train(50_000, tmp_path, on_progress=interrupt)
     seen = []
     assert_same_tables(train(50_000, tmp_path, on_progress=seen.append), train(50_000))
-    assert min(seen) > 20_000
+    assert min(seen) > 0.4
 
 
 def test_steps_that_cannot_be_taken_again_survive_a_fault(tmp_path):

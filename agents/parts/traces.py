@@ -1,0 +1,64 @@
+"""Eligibility traces, as a part that applies an update to a table."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.options import in_range
+from ..learner import Task
+from ..state import Kept, part
+from .table import Table
+
+_FAINTEST = 1e-3
+_MOST_ACTIVE = 1000
+
+
+def traces_for(task: Task, trace: float, entries: int) -> Any:
+    """`trace` is the textbook's lambda, and `entries` the size of the table."""
+    in_range("trace", trace, 0, 1)
+    fading = trace * task.objective.discount
+    if fading == 0:
+        return NoTraces(0.0)
+    lasting = math.inf if fading == 1 else math.log(_FAINTEST) / math.log(fading)
+    shape = task.lanes, int(min(lasting + 2, entries + 1, _MOST_ACTIVE))
+    return Traces(np.zeros((*shape, 2), np.int32), np.zeros((*shape, 2)), np.zeros(task.lanes, np.int64), fading)
+
+
+@part
+class NoTraces(NamedTuple):
+    fading: float
+
+    def clear(self, lane: int) -> None:
+        pass
+
+    def update(self, table: Table, lane: int, row: int, column: int, target: float) -> None:
+        table.update(row, column, target)
+
+
+@part
+class Traces(NamedTuple):
+    """Replacing traces. Each lane lists its active entries, oldest first, so a step costs only those."""
+
+    entry: Kept
+    weight: Kept
+    """Each entry's eligibility, and its step size when it was last visited."""
+    active: Kept
+    fading: float
+
+    def clear(self, lane: int) -> None:
+        self.active[lane] = 0
+
+    def update(self, table: Table, lane: int, row: int, column: int, target: float) -> None:
+        error, step_size = target - table.values[row, column], table.visit(row, column)
+        entry, weight, kept = self.entry[lane], self.weight[lane], 0
+        for i in range(self.active[lane] == len(entry), self.active[lane]):
+            eligibility = weight[i, 0] * self.fading
+            if eligibility >= _FAINTEST and (entry[i, 0] != row or entry[i, 1] != column):
+                table.values[entry[i, 0], entry[i, 1]] += weight[i, 1] * eligibility * error
+                entry[kept, 0], entry[kept, 1] = entry[i, 0], entry[i, 1]
+                weight[kept, 0], weight[kept, 1] = eligibility, weight[i, 1]
+                kept += 1
+        table.values[row, column] += step_size * error
+        entry[kept, 0], entry[kept, 1], weight[kept, 0], weight[kept, 1] = row, column, 1.0, step_size
+        self.active[lane] = kept + 1

@@ -1,0 +1,43 @@
+"""Passive adaptive dynamic programming (Russell and Norvig)."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.streams import Stream
+from ..learner import Estimate, Needs, Task, Transition, learner
+from ..parts.counts import Counts
+from ..parts.follower import Follower
+from ..planning.planner import evaluate
+from ..policy import Policy
+
+
+@learner(needs=Needs(passive=True))
+class PassiveADP(NamedTuple):
+    """Counts what it sees and solves for the policy's values on the model that the counts estimate."""
+
+    policy: Follower
+    counts: Counts
+
+    @classmethod
+    def build(cls, task: Task, memory: float | None = None) -> "PassiveADP":
+        return cls(Follower.of(task.policy), Counts.of(task, memory))
+
+    def act(self, lane: int, state: int, legal: Any, rng: Stream) -> tuple[int, float]:
+        return self.policy.choose(state, 0, legal, rng)
+
+    def learn(self, lane: int, step: Transition, rng: Stream) -> None:
+        self.counts.record(step)
+
+    def has_room(self, steps: int) -> bool:
+        return self.counts.has_room(steps)
+
+    def grown(self, steps: int) -> "PassiveADP":
+        return self._replace(counts=self.counts.grown(steps))
+
+    def estimate(self, task: Task) -> Estimate:
+        visits = self.counts.visits.sum(axis=1)
+        if (model := self.counts.model(task)) is None:
+            return Estimate(visits + np.nan)
+        followed = Policy.stochastic(self.counts.visits / np.where(visits > 0, visits, 1)[:, None])
+        return Estimate(np.where(visits > 0, evaluate(model, task.objective, followed).values, np.nan))
