@@ -53,6 +53,8 @@ class Transition(NamedTuple):
     next_legal: Any
     terminated: bool
     truncated: bool
+    imposed: bool = False
+    """The action was not the one that the learner chose."""
 
 
 @kernel

@@ -11,6 +11,7 @@ from ..core.kernels import kernel
 from ..core.streams import Stream
 from ..envs.environment import OWN_START, Batch, Session
 from .learner import Transition
+from .parts.exploration import any_legal
 from .regret import Gaps
 
 TICKS, STEPS, EPISODES, MISSES = range(4)
@@ -40,6 +41,8 @@ class Trail(NamedTuple):
     """Episodes are cut off after this many steps."""
     settable_states: int
     """Exploring starts choose among this many states; 0 turns them off."""
+    imposes: bool
+    """Exploring starts also choose the first action."""
     gaps: Gaps | None
     clock: Floats | None
     """When the last observations arrived, and the seconds allowed until their actions."""
@@ -51,6 +54,7 @@ class Trail(NamedTuple):
         seeds: Seeds,
         episode_steps: int | None,
         settable_states: int,
+        imposes: bool = False,
         gaps: Gaps | None = None,
         deadline: float | None = None,
     ) -> "Trail":
@@ -63,6 +67,7 @@ class Trail(NamedTuple):
             earned=np.zeros(2),
             episode_steps=episode_steps or np.iinfo(np.int64).max,
             settable_states=settable_states,
+            imposes=imposes and settable_states > 0,
             gaps=gaps,
             clock=None if deadline is None else np.array([np.inf, deadline]),
         )
@@ -106,6 +111,10 @@ def interact(engine: Any, batch: Batch, learner: Any, trail: Trail, steps: int, 
     which is more than 0 only if the learner has to grow.
     """
     lanes = len(batch.reward)
+    fresh = restarts
+    for lane in range(0 if restarts else lanes):
+        batch.lanes[fresh] = lane
+        fresh += trail.steps_left[lane] == trail.episode_steps
     while True:
         if restarts:
             for i in range(restarts):
@@ -129,6 +138,11 @@ def interact(engine: Any, batch: Batch, learner: Any, trail: Trail, steps: int, 
                 raise IllegalAction
             write(batch.action, lane, action)
 
+        for i in range(fresh * trail.imposes):
+            lane = read(batch.lanes, i)
+            legal = legal_actions(batch.choices, batch.legal, lane)
+            batch.action[lane] = any_legal(legal, Stream(trail.counters, lane))[0]
+
         trail.tally[MISSES] += count * _is_late(trail.clock)
         engine.step(batch, count)
         _start_clock(trail.clock)
@@ -148,11 +162,13 @@ def interact(engine: Any, batch: Batch, learner: Any, trail: Trail, steps: int, 
                 legal_actions(batch.choices, batch.legal, lane),
                 terminated,
                 truncated,
+                trail.imposes & (trail.steps_left[lane] + 1 == trail.episode_steps),
             )
             learner.learn(lane, transition, Stream(trail.counters, lane))
             earned += transition.reward
             batch.lanes[unsigned(restarts)] = lane
             restarts += terminated | truncated
+        fresh = restarts
         trail.earned[REWARD] += earned
         trail.tally[EPISODES] += restarts
         trail.tally[TICKS] += 1

@@ -17,6 +17,12 @@ PEER_SCRIPTS = Path(os.environ.get("BELLMESH_PEERS", ROOT.parent / "shared" / "p
 PEER_PACKAGES = {
     "jax": [["jax", "gymnasium"]],
     "quantecon": [["quantecon"]],
+    # Its own requirements would bring 75 packages that the script never imports.
+    "rlberry": [
+        ["--no-deps", "rlberry", "rlberry-scool"],
+        ["gymnasium==0.29.1", "numpy<2", "scipy", "pandas", "matplotlib", "dill", "pyyaml", "tqdm", "docopt", "pygame"],
+        ["numba", "adastop", "multimethod", "seaborn", "imageio"],
+    ],
     "net": [["dm-env-rpc", "grpcio", "uvloop", "numpy"]],
 }
 

@@ -140,7 +140,13 @@ class Worker:
         job = self._job
         seeds = spawn(job.seed, Use.LEARNER, job.task.lanes, self._index)
         return Trail.of(
-            session.batch, seeds, job.episode_steps, job.description.settable_states, job.gaps, job.task.deadline
+            session.batch,
+            seeds,
+            job.episode_steps,
+            job.description.settable_states,
+            job.task.policy is None,
+            job.gaps,
+            job.task.deadline,
         )
 
     def _resume(self, own: Arrays | None) -> None:

@@ -75,7 +75,7 @@ class ADP(NamedTuple):
             levels=np.array([hope, 1e-15]),
             credit=np.zeros(1),
             budget=Budget.of(task),
-            explore=exploring.rule(task),
+            explore=exploring.rule(task, usual=0.3 if task.mode == "offline" else 0.05),
             seeker=Seeker.of(states * seek),
             discount=min(task.objective.discount, _HIGHEST_DISCOUNT),
             tries=float(max(1, tries)),
@@ -104,11 +104,11 @@ class ADP(NamedTuple):
             self.credit[0] -= self.pass_on(self.queue.pop())
 
     def scale_to(self, reward: float) -> bool:
-        """Keep the hope above what this reward would be worth for ever. Returns whether it had to rise."""
+        """Keep the hope above what a reward of this size would be worth for ever. Returns whether it had to rise."""
         self.levels[_LARGEST] = max(self.levels[_LARGEST], abs(reward))
-        if reward <= self.levels[_HOPE] * (1 - self.discount):
+        if abs(reward) <= self.levels[_HOPE] * (1 - self.discount):
             return False
-        self.levels[_HOPE] = 2 * reward / (1 - self.discount)
+        self.levels[_HOPE] = 2 * abs(reward) / (1 - self.discount)
         return True
 
     def revalue(self, state: int) -> float:

@@ -22,7 +22,7 @@ _CURSOR, _EPISODES, _PLANS = range(3)
 class UCBVI(NamedTuple):
     """For a finite horizon: plans before each episode on the estimated model, with a bonus for little-tried pairs.
 
-    After n visits, with k steps to go, the bonus is `width` * (sqrt(L / n) + k / n) times the spread of the
+    After n visits, with k steps to go, the bonus is `width` * (sqrt(L / n) + k L / n) times the spread of the
     rewards, where L is the log of the plans so far. That is the paper's form with smaller constants.
     """
 
@@ -95,7 +95,7 @@ class UCBVI(NamedTuple):
             for action in range(actions):
                 value, visits = ceiling, counts.visits[state, action]
                 if visits > 0:
-                    bonus = scale * (doubt * math.sqrt(visits) + (horizon - step))
+                    bonus = scale * (doubt * math.sqrt(visits) + doubt**2 * (horizon - step))
                     future = self.discount * counts.expected(state, action, self.v[step + 1])
                     value = min(ceiling, (counts.reward[state, action] + bonus) / visits + future)
                 self.q[step, state, action] = value

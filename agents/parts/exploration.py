@@ -45,7 +45,7 @@ class Exploring:
         """For a learner that explores through its own optimism."""
         return dataclasses.replace(self, epsilon=self.epsilon or 0.0)
 
-    def rule(self, task: Task, on_policy: bool = False, default: str = "epsilon-greedy") -> Any:
+    def rule(self, task: Task, on_policy: bool = False, default: str = "epsilon-greedy", usual: float = 0.3) -> Any:
         """Exploration decays by default where it would otherwise bias the values or, online, cost reward."""
         states, actions = task.shape
         is_softmax = (self.explore or ("softmax" if self.temperature is not None else default)) == "softmax"
@@ -55,7 +55,7 @@ class Exploring:
             if self.decay is None
             else self.decay
         )
-        epsilon = (0.0 if self.temperature is not None else 0.3) if self.epsilon is None else self.epsilon
+        epsilon = (0.0 if self.temperature is not None else usual) if self.epsilon is None else self.epsilon
         in_range("epsilon", epsilon, 0, 1)
         in_range("decay", decay, 0)
         schedule: Any = _Decaying(np.zeros(states), 1 / decay) if decay else _Constant(1.0)

@@ -52,7 +52,7 @@ class Traces(NamedTuple):
     def update(self, table: Table, lane: int, row: int, column: int, target: float) -> None:
         error, step_size = target - table.values[row, column], table.visit(row, column)
         entry, weight, kept = self.entry[lane], self.weight[lane], 0
-        for i in range(self.active[lane] == len(entry), self.active[lane]):
+        for i in range(int(self.active[lane] == len(entry)), self.active[lane]):
             eligibility = weight[i, 0] * self.fading
             if eligibility >= _FAINTEST and (entry[i, 0] != row or entry[i, 1] != column):
                 table.values[entry[i, 0], entry[i, 1]] += weight[i, 1] * eligibility * error

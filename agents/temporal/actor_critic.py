@@ -36,9 +36,12 @@ class ActorCritic(NamedTuple):
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
         goal = target(step, self.discount, self.critic.values[step.next_state, 0])
         self.actor.update(step.state, step.action, goal - self.critic.values[step.state, 0])
-        self.critic.update(step.state, 0, goal)
+        if not step.imposed:
+            self.critic.update(step.state, 0, goal)
         self.explore.observe(step)
 
     def estimate(self, task: Task) -> Estimate:
         found = Estimate.greedy(self.critic.values + self.actor.values, self.actor.visits > 0)
-        return dataclasses.replace(found, values=np.where(np.isnan(found.values), np.nan, self.critic.values[:, 0]))
+        return dataclasses.replace(
+            found, values=np.where(self.critic.visits[:, 0] > 0, self.critic.values[:, 0], found.values)
+        )

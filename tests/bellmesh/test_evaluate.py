@@ -124,7 +124,7 @@ def test_unknown_models_are_simulated_in_process_and_over_grpc_alike():
 
 def test_a_simulated_policy_that_never_ends_is_named():
     with pytest.raises(bellmesh.UnboundedError, match="may never end"):
-        bellmesh.evaluate("cliff", {"*": "up"}, simulate=True, episodes=2)
+        bellmesh.evaluate("cliff", np.zeros(38, int), simulate=True, episodes=2)
 
 
 def test_a_rule_can_act_on_vectors():

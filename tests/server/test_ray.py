@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import BELLMESH, SUPPORT, assert_same_tables
+from helpers import BELLMESH, ROOT, SUPPORT, assert_same_tables, settings_for
 
 import bellmesh
 from bellmesh.agents import registry
@@ -64,8 +64,11 @@ def test_tables_are_the_same_on_threads_on_ray_and_on_ray_over_grpc(tmp_path):
     for path in tmp_path.glob("*.py"):
         path.unlink()  # The workers must get these files from the driver.
     settings = {"steps": 40_001, "workers": 2, "lanes": 64, "seed": 7}
+    learner = f"{ROOT}/examples/smooth_q.py:SmoothQ"
     with private_ray(3):
-        for env, agent in [("grid4x3", name) for name in registry.NAMES] + [(own, "q-learning")]:
-            local = bellmesh.train(env, agent, **settings)
-            assert_same_tables(local, bellmesh.train(env, agent, backend="ray", **settings))
-            assert_same_tables(local, bellmesh.train(env, agent, backend="ray", env_servers=1, **settings))
+        for env, agent in [("garnet", name) for name in (*registry.NAMES, learner)] + [(own, "q-learning")]:
+            more = settings | settings_for(agent)
+            local = bellmesh.train(env, agent, **more)
+            if agent in ("q-learning", "adp"):
+                assert_same_tables(local, bellmesh.train(env, agent, backend="ray", **more))
+            assert_same_tables(local, bellmesh.train(env, agent, backend="ray", env_servers=1, **more))

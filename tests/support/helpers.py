@@ -104,3 +104,10 @@ def assert_same_tables(first, second):
     for name in one:
         np.testing.assert_array_equal(one[name], other[name], err_msg=name)
     assert (first.steps, first.total_reward) == (second.steps, second.total_reward)
+
+
+def settings_for(agent):
+    """What an agent needs beyond the defaults."""
+    needs = Agent.named(agent).cls.needs
+    objective = {"horizon": {"horizon": 3}, "average": {"average": True}}.get(needs.objectives[0], {})
+    return objective | ({"policy": "uniform"} if needs.passive else {})
