@@ -73,6 +73,13 @@ class Policy:
         if self.steps > 1 and objective.horizon != self.steps:
             raise InputError(f"The policy depends on time, so it needs a horizon of {self.steps}.")
 
+    def chances(self, state: int, step: int) -> dict[int, float]:
+        row = min(step, self.steps - 1) * self.states + state
+        found: dict[int, float] = {}
+        for entry in range(self.first[row], self.first[row + 1]):
+            found[int(self.action[entry])] = found.get(int(self.action[entry]), 0.0) + float(self.probability[entry])
+        return found
+
     def lacks_advice(self, model: MDP | None) -> bool:
         """Whether it leaves the choice to chance in some states, but not in all."""
         free = self.action == ANY_ACTION

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from .agents.state import Scratch as Scratch
     from .agents.state import Summed as Summed
     from .agents.state import part as part
+    from .checking import check as check
     from .core.errors import BellmeshError as BellmeshError
     from .core.errors import EnvironmentFault as EnvironmentFault
     from .core.errors import InputError as InputError
@@ -42,7 +43,10 @@ if TYPE_CHECKING:
     from .listing import catalogue as catalogue
     from .runs import Run as Run
     from .server.resolve import make as make
+    from .serving import RemoteEnv as RemoteEnv
     from .serving import serve_env as serve_env
+    from .serving_agent import export_log as export_log
+    from .serving_agent import serve_agent as serve_agent
     from .solving import Solution as Solution
     from .solving import solve as solve
     from .training import train as train
@@ -56,6 +60,7 @@ _HOMES = {
     "agents.parts.exploration": "Exploring best_value",
     "agents.parts.table": "Stepping Table",
     "agents.state": "Averaged Derived Kept Scratch Summed part",
+    "checking": "check",
     "core.errors": "BellmeshError EnvironmentFault InputError UnboundedError",
     "core.kernels": "kernel",
     "core.objective": "Objective",
@@ -65,7 +70,8 @@ _HOMES = {
     "evaluating": "Evaluation evaluate",
     "listing": "catalogue",
     "server.resolve": "make",
-    "serving": "serve_env",
+    "serving": "RemoteEnv serve_env",
+    "serving_agent": "export_log serve_agent",
     "solving": "Solution solve",
     "runs": "Run",
     "training": "train",

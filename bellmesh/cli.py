@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -144,6 +145,7 @@ def serve_env(
     env_options: o.EnvOptions = None,
     listen: o.Listen = "127.0.0.1:0",
     mode: o.Mode = None,
+    protocol: Annotated[str, Option(metavar="bellmesh|dm-env-rpc", help="What the clients speak.")] = "bellmesh",
     tls_cert: o.TlsCert = None,
     tls_key: o.TlsKey = None,
     token_file: o.TokenFile = None,
@@ -152,6 +154,66 @@ def serve_env(
 ) -> None:
     """Serve an environment over gRPC."""
     _serve(lambda: bellmesh.serve_env(**o.keywords(context)))
+
+
+@app.command()
+def serve_agent(
+    context: Context,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the journal. The same command takes it up again.")],
+    agent: Annotated[str | None, Option(metavar="NAME", help="A built-in learner or FILE.py:Name.")] = None,
+    like: Annotated[str | None, Option(metavar="ENV", help="Take the spaces from this environment.")] = None,
+    state: Annotated[str | None, Option(metavar="stock=0:59,day=0:6", help="Or give the observations,")] = None,
+    actions: Annotated[str | None, Option(metavar="A,B", help="and the actions.")] = None,
+    env_options: o.EnvOptions = None,
+    agent_options: o.AgentOptions = None,
+    from_: Annotated[Path | None, Option("--from", metavar="DIR", help="Start from this run.")] = None,
+    frozen: Annotated[bool, Option("--frozen", help="Serve the policy of --from without learning.")] = False,
+    baseline: Annotated[
+        str | None, Option(metavar="POLICY", help="Today's rule, which callers get by default.")
+    ] = None,
+    explore_share: Annotated[float, Option(help="The share of episodes that get the agent's actions instead.")] = 0.0,
+    discount: o.Discount = None,
+    horizon: o.Horizon = None,
+    average: o.Average = False,
+    seed: o.Seed = 0,
+    max_episodes: Annotated[int, Option(help="Open, or waiting for rewards, at one time.")] = 10_000,
+    episode_timeout: Annotated[float, Option(metavar="SECONDS", help="A silent episode expires after this.")] = 86_400,
+    reward_wait: Annotated[float, Option(metavar="SECONDS", help="A step is skipped if its reward is later.")] = 86_400,
+    listen: o.Listen = "127.0.0.1:0",
+    tls_cert: o.TlsCert = None,
+    tls_key: o.TlsKey = None,
+    token_file: o.TokenFile = None,
+    insecure: o.Insecure = False,
+    config: o.Config = None,
+) -> None:
+    """Answer a live system's requests for actions, and learn from it."""
+    _serve(lambda: bellmesh.serve_agent(**o.keywords(context)))
+
+
+@app.command()
+def export_log(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a served agent.")],
+    out: Annotated[Path | None, Option(metavar="LOG.csv", help="By default, standard output.")] = None,
+) -> None:
+    """Write a served agent's steps as CSV."""
+    bellmesh.export_log(folder, out=out)
+
+
+@app.command()
+def check(
+    context: Context,
+    env: o.Env,
+    env_options: o.EnvOptions = None,
+    steps: Annotated[int, Option(help="Random actions in each check.")] = 500,
+    deadline: Annotated[float | None, Option(metavar="SECONDS", help="Fail if a step takes longer.")] = None,
+    seed: o.Seed = 0,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="The longest wait for a server's reply.")] = 10.0,
+    config: o.Config = None,
+    json: o.Json = False,
+) -> None:
+    """Test an environment against the contract, with random actions."""
+    if not _show(context, bellmesh.check, display.checkup_text).passed:
+        raise BellmeshError("The environment failed a check.")
 
 
 def _show(context: Context, work: Callable[..., Any], text: Callable[[Any], str], progress: bool = False) -> Any:

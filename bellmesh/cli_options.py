@@ -33,7 +33,7 @@ def read_job(path: Path) -> dict[str, Any]:
         job = tomllib.loads(read_bytes(path).decode("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeError) as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from None
-    return {key.replace("-", "_"): value for key, value in job.items()}
+    return {"from_" if key == "from" else key.replace("-", "_"): value for key, value in job.items()}
 
 
 def _load_job(context: typer.Context, path: Path | None) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .checking import Checkup
     from .core.intervals import Interval
     from .evaluating import Evaluation
     from .results import Result, Tables
@@ -80,6 +81,11 @@ def verdict_text(difference: "Interval", costs: bool) -> str:
     if difference.low <= 0 <= difference.high:
         return "Neither policy is shown to be better."
     return f"The policy is {'better' if (difference.mean < 0) == costs else 'worse'} than the other."
+
+
+def checkup_text(checkup: "Checkup") -> str:
+    rows = [["ok" if one.passed else "FAILED", one.check, one.detail] for one in checkup.findings]
+    return f"{checkup.environment}\n\n{aligned(rows, left=(0, 1, 2))}"
 
 
 def catalogue_text(catalogue: dict[str, dict[str, Any]]) -> str:

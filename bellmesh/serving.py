@@ -1,11 +1,13 @@
-"""`serve-env`: put an environment behind gRPC."""
+"""`serve-env`: put an environment behind gRPC. `RemoteEnv`: use one from other libraries."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from .core.errors import unknown
 from .envs.environment import Mode
 from .server.env_service import serve_environment
+from .server.gym_view import GymView
 from .server.hosting import Server
 from .server.resolve import resolve
 from .server.security import Credentials
@@ -17,6 +19,7 @@ def serve_env(
     env_options: Mapping[str, Any] | None = None,
     listen: str = "127.0.0.1:0",
     mode: Mode | None = None,
+    protocol: str = "bellmesh",
     tls_cert: Path | None = None,
     tls_key: Path | None = None,
     token_file: Path | None = None,
@@ -24,4 +27,17 @@ def serve_env(
 ) -> Server:
     """Start serving in the background. The result has `address` and `stop()`, and works in a `with` block."""
     credentials = Credentials.for_server(tls_cert, tls_key, token_file)
+    if protocol == "dm-env-rpc":
+        from .server.dm_env_rpc import serve
+
+        return serve(resolve(env, env_options), listen, credentials, insecure)
+    if protocol != "bellmesh":
+        raise unknown("protocol", protocol, ("bellmesh", "dm-env-rpc"))
     return serve_environment(resolve(env, env_options), listen, mode, credentials, insecure)
+
+
+class RemoteEnv(GymView):
+    """A Gymnasium environment that steps one lane of a server, given as `grpc://HOST:PORT` or `HOST:PORT`."""
+
+    def __init__(self, address: str, timeout: float | None = None) -> None:
+        super().__init__(resolve(address if "://" in address else f"grpc://{address}", timeout=timeout))

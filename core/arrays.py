@@ -1,10 +1,13 @@
 """Names for the array types used throughout."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
+
+T = TypeVar("T")
+_PADDING = 128
 
 Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.float64]
@@ -27,6 +30,19 @@ def read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def apart(value: T) -> T:
+    """A named tuple with each small writable array moved to cache lines of its own.
+
+    NumPy packs small arrays together, and two threads that write to one line slow each other down.
+    """
+    if isinstance(value, np.ndarray) and value.flags.writeable and value.flags.owndata and value.nbytes < 4096:
+        room = np.empty(value.nbytes + 2 * _PADDING, np.uint8)[_PADDING:-_PADDING]
+        moved = room.view(value.dtype).reshape(value.shape)
+        moved[...] = value
+        return cast(T, moved)
+    return value._make(map(apart, value)) if hasattr(value, "_make") else value  # type: ignore[call-overload]
 
 
 def prefixed(prefix: str, arrays: Arrays) -> Arrays:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Array, Flags, Floats, Ints
+from ..core.arrays import Array, Flags, Floats, Ints, apart
 from ..core.intrinsics import call_python
 from ..core.kernels import kernel
 from ..core.spaces import Box, Space, value_array
@@ -142,7 +142,7 @@ class CheckedSession(Session):
 
     def __init__(self, description: Description, lanes: int) -> None:
         self.description = description
-        self.batch = Batch.empty(description, lanes)
+        self.batch = apart(Batch.empty(description, lanes))
         self.raw = self.batch._replace(
             observation=value_array(description.observations, lanes), action=value_array(description.actions, lanes)
         )

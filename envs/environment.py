@@ -184,6 +184,16 @@ class Environment(abc.ABC):
         return self.open(seeds)
 
 
+@dataclass
+class Described(Environment):
+    """A system of which only the spaces are known."""
+
+    description: Description
+
+    def open(self, seeds: Seeds) -> Session:
+        raise InputError(f"{self.description.name} cannot be simulated.")
+
+
 @kernel
 def _reset(engine: Any, batch: Batch, count: int) -> None:
     engine.reset(batch, count)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core import options as option_tools
 from ..core.arrays import Array, Seeds
-from ..core.errors import EnvironmentFault, InputError, summarise
+from ..core.errors import BellmeshError, EnvironmentFault, InputError, summarise
 from ..core.spaces import Box, Discrete, Space, Tuple
 from ..core.user_code import UserCode, target_of
 from .checking import CheckedSession
@@ -19,6 +19,8 @@ _MAX_LANES = 1024
 
 def convert_space(space: Any, name: str) -> Space:
     spaces = gym.spaces
+    if isinstance(space, Discrete | Tuple | Box):
+        return space
     if isinstance(space, spaces.Discrete):
         return Discrete(int(space.n), int(space.start))
     if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1:
@@ -36,13 +38,15 @@ class GymEnvironment(Environment):
     Legal actions come from an `action_masks()` method or from `info["action_mask"]`.
     """
 
-    def __init__(self, name: str, code: Any, options: dict[str, Any], probe: Any) -> None:
-        self._code, self._options = code, options
+    def __init__(self, name: str, code: Any, options: dict[str, Any], probe: Any, identity: str = "") -> None:
+        self._code, self._options, self._identity = code, options, identity
         try:
             spaces = probe.observation_space, probe.action_space
             _, info = _pair(probe.reset(seed=0))
             masked = _mask_reader(probe, info) is not None
             probe.close()
+        except BellmeshError:
+            raise
         except Exception as error:
             raise InputError(f"Starting {name} raised {summarise(error)}") from error
         observations, actions = (convert_space(space, name) for space in spaces)
@@ -52,7 +56,7 @@ class GymEnvironment(Environment):
     @property
     def identity(self) -> str:
         code = self._code.digest if isinstance(self._code, UserCode) else self.description.name
-        return f"{code} {sorted(getattr(self._code, 'keywords', self._options).items())}"
+        return self._identity or f"{code} {sorted(getattr(self._code, 'keywords', self._options).items())}"
 
     def open(self, seeds: Seeds) -> Session:
         return _GymSession(self.description, [self._instance() for _ in seeds], seeds)
@@ -158,8 +162,10 @@ class _Vectors:
         self._array, self._space = array, space
 
     def __getitem__(self, lane: int) -> Any:
-        if isinstance(self._space, gym.spaces.Tuple):
+        if isinstance(self._space, gym.spaces.Tuple | Tuple):
             return tuple(self._array[lane].tolist())
+        if isinstance(self._space, Box):
+            return self._array[lane].copy()
         return self._array[lane].astype(self._space.dtype).reshape(self._space.shape)
 
     def __setitem__(self, lane: int, value: Any) -> None:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Array, Floats, Ints, Seeds, read_only, signed, small, unsigned
+from ..core.arrays import Array, Floats, Ints, Seeds, apart, read_only, signed, small, unsigned
 from ..core.errors import InputError
 from ..core.intrinsics import read
 from ..core.kernels import kernel
@@ -150,8 +150,8 @@ class TableSession(Session):
 
     def __init__(self, description: Description, instance: Any, limits: list[int], seeds: Seeds) -> None:
         self.description, self._limits = description, limits
-        self.batch = Batch.empty(description, len(seeds))
-        self.engine = Simulated.of(instance, instance.describe(), seeds)
+        self.batch = apart(Batch.empty(description, len(seeds)))
+        self.engine = apart(Simulated.of(instance, instance.describe(), seeds))
 
     def restore(self, snapshot: bytes) -> None:
         before = self.snapshot()

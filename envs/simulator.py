@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import options as option_tools
-from ..core.arrays import Array, Flags, Ints, Seeds
+from ..core.arrays import Array, Flags, Ints, Seeds, apart
 from ..core.errors import InputError
 from ..core.fingerprint import fingerprint
 from ..core.intrinsics import read, write
@@ -164,7 +164,7 @@ class SimulatorEnvironment(Environment):
 class _SimulatorSession(CheckedSession):
     def __init__(self, description: Description, instance: Any, seeds: Seeds) -> None:
         super().__init__(description, len(seeds))
-        self.drive(Simulated.of(instance, instance.describe(), seeds))
+        self.drive(apart(Simulated.of(instance, instance.describe(), seeds)))
 
     def _state(self) -> list[Array]:
         return self.engine.inner.arrays(self.raw)  # type: ignore[no-any-return]

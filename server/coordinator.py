@@ -69,12 +69,14 @@ def round_steps(job: Job, progress: Progress) -> int:
     depend on the clock or on the length of the run, which is why a run can be repeated and extended exactly.
     """
     task = job.task
-    # A merge passes over the whole state, which must cost less than the steps between two merges.
+    # A merge passes over the whole state, so a round is never tiny beside that.
     size = 2 * math.prod(task.shape)
     longest = min(job.agent.cls.needs.longest_round, _MOST_TICKS * task.lanes)
     if not job.description.compiled:
         longest, size = min(longest, _LONGEST_PYTHON_ROUND), size // 256
-    steps = max(_FIRST_ROUND, size // 8, min(max(longest, size), int(_GROWTH * progress.steps / task.workers)))
+    steps = max(
+        _FIRST_ROUND, size // (8 * task.workers), min(max(longest, size), int(_GROWTH * progress.steps / task.workers))
+    )
     return -(-(job.round_steps or steps) // task.lanes) * task.lanes
 
 

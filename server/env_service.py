@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import InputError, summarise
+from ..core.arrays import Array
+from ..core.errors import BellmeshError, InputError, summarise
 from ..core.kernels import kernel
 from ..core.spaces import value_array
 from ..envs.checking import codec
@@ -81,6 +82,8 @@ class ServedSession:
             )
         try:
             self.session = env.open(np.array(seeds, np.uint64))
+        except BellmeshError:
+            raise
         except Exception as error:
             raise Refusal("INTERNAL", f"Opening {description.name} raised {summarise(error)}") from error
         self.ticks = np.zeros(1, np.int64)
@@ -110,9 +113,9 @@ class ServedSession:
         self.session.restore(request.restore.snapshot)
         return self._seen(slice(None))
 
-    def _step(self, step: pb.Step) -> pb.SessionReply:
-        batch, actions = self._batch, wire.unpack(step.actions, self._given, "actions")
-        count = len(actions)
+    def step(self, actions: Array) -> None:
+        """Step the first lanes with these values, if they are sound."""
+        batch, count = self._batch, len(actions)
         self._given[:count] = actions
         problem, lane = _admit_actions(self._actions, batch, batch.legal, count)
         if problem == _ENDED:
@@ -122,6 +125,11 @@ class ServedSession:
             raise InputError(f"The action {actions[lane].tolist()} for lane {lane} {why}.")
         self.session.step(count)
         self.ticks[0] += 1
+
+    def _step(self, step: pb.Step) -> pb.SessionReply:
+        batch, actions = self._batch, wire.unpack(step.actions, self._given, "actions")
+        self.step(actions)
+        count = len(actions)
         reply = self._seen(slice(count))
         reply.rewards = wire.pack(batch.reward[:count])
         reply.terminated, reply.truncated = (batch.terminated[:count].tobytes(), batch.truncated[:count].tobytes())

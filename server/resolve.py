@@ -1,5 +1,6 @@
 """From the name of an environment to the environment."""
 
+import inspect
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,6 +16,8 @@ from ..envs.environment import Environment
 from ..envs.files import is_model_file, read_model
 from ..envs.simulator import SimulatorEnvironment, is_simulator
 from ..envs.variants import VARIANT_OPTIONS, vary
+
+_SCHEMES = ("grpc", "grpcs", "dm-env-rpc", "dm-env-rpcs")
 
 
 def make(env: Any, /, **options: Any) -> Environment:
@@ -69,6 +72,10 @@ def _local(env: Any, options: dict[str, Any]) -> Environment:
 def _from_code(name: str, code: Any, options: dict[str, Any]) -> Environment:
     target = target_of(code)
     made = target
+    if inspect.isfunction(target) and "decide" in list(inspect.signature(target).parameters)[:1]:
+        from ..envs.own_loop import from_loop
+
+        return from_loop(name, code, options)
     if callable(target):
         options = option_tools.checked(target, options, name)
         try:
@@ -101,8 +108,14 @@ def _remote(url: str, timeout: float | None) -> Environment:
     for part in url.split(","):
         given, _, address = part.strip().rstrip("/").rpartition("://")
         scheme = given or scheme
-        if scheme not in ("grpc", "grpcs"):
-            raise unknown("scheme", scheme, ("grpc", "grpcs"))
+        if scheme not in _SCHEMES:
+            raise unknown("scheme", scheme, _SCHEMES)
         split_address(address)
-        endpoints.append(Endpoint(address, scheme == "grpcs", Credentials.for_client(), timeout))
+        endpoints.append(Endpoint(address, scheme.endswith("s"), Credentials.for_client(), timeout))
+    if "dm-env-rpc" in url:
+        if len(endpoints) > 1:
+            raise InputError("dm-env-rpc takes one address.")
+        from .dm_env_rpc import connect
+
+        return connect(url, endpoints[0])
     return RemoteEnvironment(url, endpoints)

@@ -14,7 +14,7 @@ from ..agents.optimality import Audited
 from ..agents.parts.follower import PolicyGap
 from ..agents.registry import Agent
 from ..agents.regret import Gaps
-from ..core.arrays import Arrays, prefixed, under
+from ..core.arrays import Arrays, apart, prefixed, under
 from ..core.errors import BellmeshError, ConnectionLost, InputError
 from ..core.streams import Use, spawn
 from ..envs.environment import Description, Environment, Session
@@ -70,7 +70,7 @@ def totals(own: Arrays) -> dict[str, Any]:
 class Worker:
     def __init__(self, job: Job, env: Environment, index: int) -> None:
         self._job, self._env, self._index = job, env, index
-        self._learner = job.build()
+        self._learner = apart(job.build())
         self._session: Session | None = None
         self._trail: Trail | None = None
         self._round: int | None = None
@@ -134,7 +134,7 @@ class Worker:
         done = totals(own)["steps"] if own and not job.description.restorable else 0
         self._session = self._env.open(spawn(job.seed, Use.ENVIRONMENT, job.task.lanes, self._index, done))
         if self._trail is None:
-            self._trail = self._new_trail(self._session)
+            self._trail = apart(self._new_trail(self._session))
 
     def _new_trail(self, session: Session) -> Trail:
         job = self._job
@@ -155,7 +155,7 @@ class Worker:
             self.close()
             self._open(own)
         assert self._session
-        self._trail = self._new_trail(self._session)
+        self._trail = apart(self._new_trail(self._session))
         if own is None:
             fresh = self._job.build() if state.kept(self._learner) else None
             self._learner = state.load(self._learner, state.kept(fresh) if fresh else {})

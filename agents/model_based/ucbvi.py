@@ -43,7 +43,7 @@ class UCBVI(NamedTuple):
     def build(
         cls, task: Task, exploring: Exploring, width: float = 0.5, replan: int = 1, memory: float | None = None
     ) -> "UCBVI":
-        """`replan` is the number of episodes, in each lane, between plans."""
+        """`replan` is the number of episodes between plans; offline, in each lane."""
         in_range("width", width, 0)
         in_range("replan", replan, 1)
         (states, actions), horizon = task.shape, task.objective.horizon or 1
@@ -60,7 +60,7 @@ class UCBVI(NamedTuple):
             explore=exploring.greedy_unless_stated().rule(task),
             discount=task.objective.discount,
             width=float(width),
-            replan=replan * task.lanes,
+            replan=replan * (task.lanes if task.mode == "offline" else 1),
         )
 
     def begin(self, lane: int) -> None:

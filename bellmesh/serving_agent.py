@@ -1,0 +1,194 @@
+"""`serve-agent` and `export-log`: let a live system ask for actions, and read back what happened."""
+
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from .agents import state as learner_state
+from .agents.learner import Task
+from .agents.policy_sources import load_policy
+from .agents.registry import Agent
+from .core.arrays import Arrays, prefixed, under
+from .core.errors import InputError
+from .core.files import replacing
+from .core.objective import choose_objective
+from .core.options import in_range
+from .core.space_text import parse_space
+from .core.spaces import Box, Discrete
+from .envs.environment import MAX_LANES, Described, Description, Environment
+from .proto import agent_pb2_grpc as rpc
+from .results import Tables, table_fields
+from .server.agent.desk import Desk, Policies
+from .server.agent.export import export
+from .server.agent.journal import Journal
+from .server.agent.ledger import Limits
+from .server.agent.players import Fixed, Learning
+from .server.agent.service import AgentService
+from .server.hosting import Server
+from .server.resolve import resolve
+from .server.run_folder import CHECKPOINT, FINAL, RunFolder, read_arrays, read_settings
+from .server.security import Credentials, split_address
+from .server.wire import space_message
+
+_START = "start.npz"
+
+
+class ServedAgent:
+    """Has `address` and `stop()`, and works in a `with` block. Stopping writes the policy to the folder."""
+
+    def __init__(self, server: Server, cleanup: contextlib.ExitStack) -> None:
+        self.address, self._server, self._cleanup = server.address, server, cleanup
+
+    def stop(self, grace: float = 0.0) -> None:
+        with self._cleanup:
+            self._server.stop(grace)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+
+def serve_agent(
+    agent: Any = None,
+    *,
+    out: Path | str,
+    like: Any = None,
+    state: str | None = None,
+    actions: str | None = None,
+    env_options: Mapping[str, Any] | None = None,
+    agent_options: Mapping[str, Any] | None = None,
+    from_: Path | str | None = None,
+    frozen: bool = False,
+    baseline: Any = None,
+    explore_share: float = 0.0,
+    discount: float | None = None,
+    horizon: int | None = None,
+    average: bool = False,
+    seed: int = 0,
+    max_episodes: int = Limits.max_episodes,
+    episode_timeout: float = Limits.episode_timeout,
+    reward_wait: float = Limits.reward_wait,
+    listen: str = "127.0.0.1:0",
+    tls_cert: Path | None = None,
+    tls_key: Path | None = None,
+    token_file: Path | None = None,
+    insecure: bool = False,
+) -> ServedAgent:
+    """Start serving in the background. The same call with the same `out` takes up where it stopped."""
+    in_range("explore_share", explore_share, 0, 1)
+    in_range("seed", seed, 0, whole=True)
+    in_range("max_episodes", max_episodes, 1, MAX_LANES, whole=True)
+    in_range("episode_timeout", episode_timeout, 1e-3)
+    in_range("reward_wait", reward_wait, 1e-3)
+    if explore_share and baseline is None:
+        raise InputError("--explore-share is the share of episodes that leave the baseline, so it needs --baseline.")
+    if (from_ if frozen else agent) is None:
+        raise InputError("--frozen needs --from, the policy to serve." if frozen else "Name a learner with --agent.")
+    credentials = Credentials.for_server(tls_cert, tls_key, token_file)
+    credentials.check_exposure(split_address(listen)[0], insecure)
+    env = _spaces(like, env_options, state, actions)
+    description = env.description
+    observations, choices = description.observations, description.actions
+    if isinstance(observations, Box) or not isinstance(choices, Discrete):
+        raise InputError("A served agent needs discrete observations, and actions that are one discrete choice.")
+    objective = choose_objective(description.objective, discount, horizon, average)
+
+    def fixed(source: Any, stream: int) -> Fixed:
+        return Fixed(load_policy(source, env, objective), description, 2 * seed + stream)
+
+    policies = Policies(
+        fixed(from_, 0) if frozen else None, None if baseline is None else fixed(baseline, 1), explore_share, seed
+    )
+    learner = None if frozen else Agent.named(agent, agent_options)
+    task = Task(observations, choices, objective, "online", max_episodes)
+    if learner and learner.cls.needs.passive:
+        if baseline is None or explore_share:
+            raise InputError(f"{learner.name} learns the values of a --baseline, with no share that explores.")
+        task = dataclasses.replace(task, policy=load_policy("uniform", env, objective))
+    if learner:
+        learner.build(task)
+    settings = {
+        "command": "serve-agent",
+        "agent": learner and learner.name,
+        "agent_options": learner and learner.options,
+        "agent_identity": learner and learner.identity,
+        "spaces": [str(observations), str(choices)],
+        "spaces_identity": [space_message(space).SerializeToString().hex() for space in (observations, choices)],
+        "costs": description.costs,
+        "objective": str(objective),
+        "seed": seed,
+        "max_episodes": max_episodes,
+        "started_from_a_run": bool(learner and from_),
+    }
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(RunFolder(out, settings))
+        if learner and from_ and not (folder.path / _START).exists():
+            folder.write_arrays(_START, _learned_in(Path(from_), settings))
+        start = read_arrays(folder.path / _START) if learner and from_ else {}
+        if start is None:
+            raise InputError(f"{folder.path / _START} is damaged. Delete it to copy it again from --from.")
+
+        def new_desk() -> Desk:
+            if learner is None:
+                return Desk(observations, choices, None)
+            return Desk(
+                observations,
+                choices,
+                Learning(learner_state.load(learner.build(task), start), choices.size, max_episodes, seed),
+            )
+
+        journal = stack.enter_context(contextlib.closing(Journal(folder.path)))
+        service = AgentService(
+            description, new_desk, policies, Limits(max_episodes, episode_timeout, reward_wait), journal
+        )
+        server = Server(
+            "bellmesh.v1.Agent", lambda to: rpc.add_AgentServicer_to_server(service, to), listen, credentials, insecure
+        )
+        stack.callback(lambda: _save(folder, env, task, service.desk()))
+        return ServedAgent(server, stack.pop_all())
+
+
+def export_log(folder: Path | str, *, out: Path | str | None = None) -> int:
+    """Write a served agent's steps as CSV, to `out` or standard output, even while it serves. Returns how many."""
+    if out is None:
+        return export(Path(folder), sys.stdout.buffer)
+    try:
+        with replacing(Path(out)) as file:
+            return export(Path(folder), file)
+    except OSError as error:
+        raise InputError(f"Cannot write {out}: {error.strerror}.") from None
+
+
+def _spaces(like: Any, env_options: Mapping[str, Any] | None, state: str | None, actions: str | None) -> Environment:
+    if like is not None and state is None and actions is None:
+        return resolve(like, env_options)
+    if like is not None or state is None or actions is None or env_options:
+        raise InputError("Give the spaces with either --like ENV, or both --state and --actions.")
+    return Described(Description("the served system", parse_space(state), parse_space(actions), "online"))
+
+
+def _learned_in(run: Path, settings: dict[str, Any]) -> Arrays:
+    stored = read_settings(run)
+    for key in ("agent", "spaces", "objective"):
+        if stored.get(key) != settings[key]:
+            raise InputError(
+                f"{run} has the {key} {stored.get(key)}, not {settings[key]}. With --frozen, any policy can be served."
+            )
+    if (arrays := read_arrays(run / FINAL) or read_arrays(run / CHECKPOINT)) is None:
+        raise InputError(f"{run} holds nothing that was learned.")
+    return under("shared.inner." if stored.get("gap_by_sampling") else "shared.", arrays)
+
+
+def _save(folder: RunFolder, env: Environment, task: Task, desk: Desk) -> None:
+    if desk.learning:
+        folder.write_arrays(FINAL, prefixed("shared.", learner_state.shared(desk.learning.learner)))
+        estimate, about = desk.learning.learner.estimate(task), env.description
+        fields = table_fields(env, estimate.values, estimate.actions)
+        Tables(
+            environment=about.name, objective=str(task.objective), costs=about.costs, seconds=0.0, env=env, **fields
+        ).save(folder)

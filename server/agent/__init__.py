@@ -1,0 +1,1 @@
+"""The Agent service: callers own the loop and ask us for actions."""

@@ -1,0 +1,125 @@
+"""Answering callers' requests, and replaying a journal through the same steps."""
+
+import hashlib
+import json
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ...core.errors import InputError
+from ...core.spaces import Discrete, Finite
+from ...proto import agent_pb2 as pb
+from . import journal
+from .ledger import Ledger, Limits, Record, Refused
+from .players import Fixed, Learning
+
+MAX_BATCH = 65_536
+
+Choice = tuple[int, float] | None
+
+
+@dataclass(frozen=True)
+class Policies:
+    frozen: Fixed | None = None
+    """Takes the learner's place."""
+    baseline: Fixed | None = None
+    explore_share: float = 0.0
+    seed: int = 0
+
+    def explores(self, episode: str) -> bool:
+        """The same for every step of an episode, and after a restart."""
+        digest = hashlib.blake2b(f"{self.seed} {episode}".encode(), digest_size=8).digest()
+        return int.from_bytes(digest) < self.explore_share * 2**64
+
+
+class Desk:
+    def __init__(
+        self,
+        observations: Finite,
+        actions: Discrete,
+        learning: Learning | None,
+        settle: Callable[[Record], None] | None = None,
+    ) -> None:
+        self.learning, self._first_action = learning, actions.start
+        begin = learning.begin if learning else lambda lane: None
+        self.ledger = Ledger(
+            observations, actions, begin, learning.settle if learning else settle or (lambda record: None)
+        )
+
+    def replay(self, events: Iterable[tuple[float, str, bytes, bytes]]) -> None:
+        for time, kind, request, reply in events:
+            if kind == journal.LIMITS:
+                self.ledger.limits = Limits(**json.loads(request))
+            elif kind == journal.REWARD:
+                self.reward(pb.RewardRequest.FromString(request), time)
+            else:
+                self.decide(pb.DecideRequest.FromString(request), time, Policies(), pb.DecideReply.FromString(reply))
+
+    def decide(
+        self, request: pb.DecideRequest, now: float, policies: Policies, past: pb.DecideReply | None = None
+    ) -> Any:
+        """With a `past` reply, the answers are taken from it, whatever the policies would say now."""
+        ledger, learning, first = self.ledger, self.learning, self._first_action
+        ledger.expire(now)
+        answers: list[Record | dict[str, Any]] = []
+        asked: list[tuple[Record, Choice, Choice]] = []
+        for index, step in enumerate(request.steps):
+            if past and past.decisions[index].status:
+                continue
+            name, number = step.episode, step.number
+            try:
+                message = ledger.read(step)
+                if ledger.is_repeat(name, number, message):
+                    answers.append((name in ledger.open and ledger.open[name].last) or {})
+                    continue
+                own = safe = None
+                if past:
+                    given = past.decisions[index]
+                    own, safe = (given.suggestion - first, given.probability), (given.action - first, given.probability)
+                    safe = safe if given.from_baseline else None
+                elif not (message[4] or message[5]):
+                    if policies.frozen:
+                        own = policies.frozen.choose(message[0], number, message[1])
+                    if policies.baseline and not policies.explores(name):
+                        safe = policies.baseline.choose(message[0], number, message[1])
+            except Refused as refusal:
+                answers.append({"status": refusal.args[0], "error": refusal.args[1]})
+                continue
+            record = ledger.advance(name, message, now)
+            answers.append(record or {})
+            if record:
+                asked.append((record, own, safe))
+                if learning:
+                    record.version = learning.version
+                    learning.ask(record)
+                elif past:
+                    record.version = past.decisions[index].policy_version
+        suggestions: Iterable[Any] = learning.answers() if learning else asked
+        for (record, own, safe), suggested in zip(asked, suggestions, strict=True):
+            own = own or suggested
+            record.suggestion, record.from_baseline = own[0], safe is not None
+            record.action, record.probability = safe or own
+            record.answer = {
+                "id": record.id,
+                "action": record.action + first,
+                "probability": record.probability,
+                "policy_version": record.version,
+                "suggestion": record.suggestion + first,
+                "from_baseline": record.from_baseline,
+            }
+        return past or pb.DecideReply(decisions=[it if type(it) is dict else it.answer for it in answers])  # type: ignore[union-attr]
+
+    def reward(self, request: pb.RewardRequest, now: float) -> pb.RewardReply:
+        self.ledger.expire(now)
+        counted = [self.ledger.reward(late.decision, late.reward) for late in request.rewards]
+        if self.learning:
+            self.learning.answers()
+        return pb.RewardReply(counted=counted)
+
+    def check_rewards(self, request: pb.RewardRequest) -> None:
+        for late in request.rewards:
+            if not 0 < late.decision <= self.ledger.decisions:
+                raise InputError(f"There is no decision {late.decision}.")
+            if not math.isfinite(late.reward):
+                raise InputError(f"The reward {late.reward} for decision {late.decision} is not a finite number.")

@@ -1,0 +1,73 @@
+"""A served agent's journal as a log CSV."""
+
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import polars as pl
+
+from ...core.errors import InputError
+from ...envs.files.csv_output import guarded, names_of
+from ...proto import environment_pb2 as pb
+from ..run_folder import read_settings
+from ..wire import space_from
+from . import journal
+from .desk import Desk
+from .ledger import Record
+
+_CHUNK = 100_000
+
+
+def export(folder: Path, file: BinaryIO) -> int:
+    """Write a row for each decision, and return how many. What has not arrived is left blank."""
+    settings = read_settings(folder)
+    if settings["command"] != "serve-agent" or not (folder / journal.FILE).exists():
+        raise InputError(f"{folder} is not the folder of a served agent.")
+    spaces: list[Any] = [space_from(pb.Space.FromString(bytes.fromhex(text))) for text in settings["spaces_identity"]]
+    states, actions = spaces
+    records: list[Record] = []
+    written = 0
+
+    def flush() -> None:
+        nonlocal written
+
+        def column(name: str, kind: type = np.int64) -> Any:
+            return np.array([getattr(record, name) for record in records], kind)
+
+        outcomes = [record.outcome or (-1, (), False, False) for record in records]
+        paid = column("reward", float)
+        frame = pl.DataFrame(
+            {
+                "episode": guarded(pl.Series([record.episode.name for record in records], dtype=pl.String)),
+                "step": column("number"),
+                "state": names_of(states, column("state")),
+                "action": names_of(actions, column("action")),
+                "next_state": names_of(states, np.array([outcome[0] for outcome in outcomes], np.int64)),
+                "cost" if settings["costs"] else "reward": 0.0 - paid if settings["costs"] else paid,
+                "terminal": np.array([outcome[2] for outcome in outcomes], bool),
+                "probability": column("probability", float),
+                "policy_version": column("version"),
+                "suggestion": names_of(actions, column("suggestion")),
+                "from_baseline": column("from_baseline", bool),
+                "decision": column("id"),
+                "time": (1000 * column("time", float)).astype("datetime64[ms]"),
+            }
+        )
+        file.write(frame.fill_nan(None).write_csv(include_header=not written, datetime_format="%FT%T%.3fZ").encode())
+        written += len(records)
+        records.clear()
+
+    def collect(record: Record) -> None:
+        if len(records) >= _CHUNK:
+            flush()
+        records.append(record)
+
+    desk, events = Desk(states, actions, None, collect), journal.Journal(folder)
+    try:
+        desk.replay(events)
+    finally:
+        events.close()
+    for record in desk.ledger.unsettled.values():
+        collect(record)
+    flush()
+    return written

@@ -1,0 +1,96 @@
+"""The gRPC face of a served agent. Nothing is acknowledged before it is in the journal."""
+
+import dataclasses
+import json
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ...core.errors import BellmeshError, summarise
+from ...envs.environment import Description
+from ...proto import agent_pb2 as pb
+from ...proto import agent_pb2_grpc as rpc
+from ..hosting import Admission, Refusal
+from ..wire import space_message
+from . import journal
+from .desk import MAX_BATCH, Desk, Policies
+from .ledger import Limits
+
+
+class AgentService(rpc.AgentServicer):
+    def __init__(
+        self,
+        description: Description,
+        new_desk: Callable[[], Desk],
+        policies: Policies,
+        limits: Limits,
+        events: journal.Journal,
+    ) -> None:
+        self._description, self._new_desk, self._policies, self._journal = description, new_desk, policies, events
+        self._admission, self._lock = Admission(), threading.Lock()
+        self._desk: Desk | None = None
+        events.append(time.time(), journal.LIMITS, json.dumps(dataclasses.asdict(limits)).encode())
+        self.desk()
+
+    def desk(self) -> Desk:
+        """The state that the journal leads to."""
+        if self._desk is None:
+            desk = self._new_desk()
+            desk.replay(self._journal)
+            self._desk = desk
+        return self._desk
+
+    def Describe(self, request: Any, context: Any) -> pb.AgentDescription:
+        with self._admission.call(context):
+            self._record(journal.REWARD, pb.RewardRequest(), Desk.reward)  # So that what is overdue is counted.
+            ledger = self.desk().ledger
+            return pb.AgentDescription(
+                observations=space_message(self._description.observations),
+                actions=space_message(self._description.actions),
+                decisions=ledger.decisions,
+                completed=ledger.completed,
+                skipped=ledger.skipped,
+                open_episodes=len(ledger.open),
+            )
+
+    def Decide(self, request: pb.DecideRequest, context: Any) -> pb.DecideReply:
+        with self._admission.call(context):
+            reply = self._decide(request)
+            if len(reply.decisions) == 1 and reply.decisions[0].status:
+                raise Refusal(reply.decisions[0].status, reply.decisions[0].error)
+            return reply
+
+    def DecideStream(self, requests: Iterator[pb.DecideRequest], context: Any) -> Iterator[pb.DecideReply]:
+        with self._admission.call(context):
+            yield from map(self._decide, requests)
+
+    def Reward(self, request: pb.RewardRequest, context: Any) -> pb.RewardReply:
+        with self._admission.call(context):
+            _check_size(request.rewards)
+            with self._lock:
+                self.desk().check_rewards(request)
+            return self._record(journal.REWARD, request, Desk.reward)  # type: ignore[no-any-return]
+
+    def _decide(self, request: pb.DecideRequest) -> pb.DecideReply:
+        _check_size(request.steps)
+        return self._record(journal.DECIDE, request, Desk.decide, self._policies)  # type: ignore[no-any-return]
+
+    def _record(self, kind: str, request: Any, handle: Callable[..., Any], *args: Any) -> Any:
+        with self._lock:
+            # If anything fails, the state is ahead of the journal, and the next request rebuilds it from there.
+            desk, self._desk, now = self.desk(), None, time.time()
+            try:
+                reply = handle(desk, request, now, *args)
+            except BellmeshError:
+                raise
+            except Exception as error:
+                raise BellmeshError(f"The learner raised {summarise(error)}") from error
+            self._journal.append(now, kind, request.SerializeToString(), reply.SerializeToString())
+            self._desk = desk
+            return reply
+
+
+def _check_size(items: Any) -> None:
+    if len(items) > MAX_BATCH:
+        raise Refusal("RESOURCE_EXHAUSTED", f"A batch has at most {MAX_BATCH} entries, not {len(items)}.")
