@@ -7,7 +7,7 @@ import numpy as np
 from ..core.arrays import Array, Arrays, Flags, Floats, Ints, Seeds, unsigned
 from ..core.errors import InputError
 from ..core.intrinsics import copy_row, is_allowed, legal_actions, now, read, write
-from ..core.kernels import kernel
+from ..core.kernels import holding_gil, kernel
 from ..core.streams import Stream
 from ..envs.environment import OWN_START, Batch, Session
 from .learner import Transition
@@ -176,12 +176,8 @@ def interact(engine: Any, batch: Batch, learner: Any, trail: Trail, steps: int, 
         steps -= count
 
 
-# Where Python steps the environment, passing the GIL back and forth would cost more than it frees.
-_interact_holding_gil = kernel(interact.__wrapped__, nogil=False)  # type: ignore[attr-defined]
-
-
 def drive(session: Session, learner: Any, trail: Trail, steps: int, restarts: int) -> int:
     """`interact` with a session, with the environment's faults turned into errors that name the step."""
-    loop = _interact_holding_gil if session.needs_gil else interact
+    loop = holding_gil(interact) if session.needs_gil else interact
     with session.faults(trail.tally):
         return loop(session.engine, session.batch, learner, trail, steps, restarts)

@@ -84,7 +84,9 @@ def evaluate(
                 "objective": str(objective),
                 "policy_identity": names,
             }
-            folder = stack.enter_context(RunFolder(out, {"command": "evaluate", **settings, "seed": seed}))
+            folder = stack.enter_context(
+                RunFolder(out, {"command": "evaluate", **settings, "seed": seed, "episodes": episodes})
+            )
         with stopwatch() as elapsed:
             tables = [] if model is None or simulate else [_table(one, model, objective) for one in policies]
             if model is not None and tables and all(tables):

@@ -89,6 +89,20 @@ def kernel(target: Any = None, /, **options: bool) -> Any:
     return cls
 
 
+@functools.cache
+def holding_gil(function: Any) -> Any:
+    """The same kernel without releasing the GIL, for work so short that handing it over would cost more."""
+    return Kernel(function.py_func, function.targetoptions | {"nogil": False})
+
+
+def specialised(function: Any, *args: Any) -> Any:
+    """A kernel's machine code for arguments of just these types, which it then takes on trust. A call costs less."""
+    try:
+        return function if numba.config.DISABLE_JIT else function.entry.compile(tuple(map(numba.typeof, args)))
+    except errors.NumbaError as error:
+        raise InputError(_explain(error)) from error
+
+
 def with_defaults(cls: T, defaults: type, required: tuple[str, ...], **options: bool) -> T:
     """Apply `kernel` to a class after giving it each method of `defaults` that it lacks."""
     for name in required:

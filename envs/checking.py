@@ -140,11 +140,11 @@ class Hosted(NamedTuple):
 class CheckedSession(Session):
     """A session whose environment reads and writes `raw`. Subclasses call `drive` or `host`."""
 
-    def __init__(self, description: Description, lanes: int) -> None:
+    def __init__(self, description: Description, lanes: int, room: Callable[[Space, int], Array] = value_array) -> None:
         self.description = description
         self.batch = apart(Batch.empty(description, lanes))
         self.raw = self.batch._replace(
-            observation=value_array(description.observations, lanes), action=value_array(description.actions, lanes)
+            observation=room(description.observations, lanes), action=room(description.actions, lanes)
         )
 
     def drive(self, inner: Any) -> None:

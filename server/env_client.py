@@ -3,12 +3,12 @@
 import dataclasses
 import io
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import grpc
 import numpy as np
 
-from ..core.arrays import Seeds
+from ..core.arrays import Ints, Seeds
 from ..core.errors import EnvironmentFault, InputError
 from ..envs.checking import CheckedSession
 from ..envs.environment import MAX_LANES, Description, Environment, Mode, Session
@@ -86,7 +86,12 @@ class _Share(NamedTuple):
 
 class _RemoteSession(CheckedSession):
     def __init__(self, description: Description, shares: list[tuple[Endpoint, int, int]], seeds: Seeds) -> None:
-        super().__init__(description, len(seeds))
+        super().__init__(description, len(seeds), wire.packed_array)
+        raw, self.needs_gil = self.raw, len(seeds) < wire.MANY_LANES
+        arrays = {"observations": raw.observation, "legal": raw.legal, "rewards": raw.reward}
+        self._replied = [wire.Rows(field, array) for field, array in arrays.items() if array is not None]
+        self._endings = [wire.Rows("terminated", raw.terminated), wire.Rows("truncated", raw.truncated)]
+        self._actions = wire.Rows("actions", raw.action)
         self.host(self._step, self._reset)
         self._channels = {endpoint: endpoint.channel() for endpoint in {share[0] for share in shares}}
         self._shares = [
@@ -116,7 +121,7 @@ class _RemoteSession(CheckedSession):
             return pb.SessionRequest(restore=pb.Restore(snapshot=source.read(int.from_bytes(source.read(8), "little"))))
 
         for share, reply in zip(self._shares, self._ask_all(request), strict=True):
-            self._take(reply, slice(share.begin, share.end), share.end - share.begin, ("observations", "legal"))
+            self._take_starts(reply, np.arange(share.begin, share.end))
 
     def _ask_all(self, request: Callable[[_Share], pb.SessionRequest]) -> list[pb.SessionReply]:
         for share in self._shares:
@@ -124,12 +129,24 @@ class _RemoteSession(CheckedSession):
         return [share.exchange.receive() for share in self._shares]
 
     def _step(self, count: int) -> None:
-        asked = [(exchange, begin, min(end, count)) for exchange, begin, end in self._shares if begin < count]
-        for exchange, begin, end in asked:
-            exchange.send(pb.SessionRequest(step=pb.Step(actions=wire.pack(self.raw.action[begin:end]))))
-        for exchange, begin, end in asked:
-            fields = "observations", "legal", "rewards", "terminated", "truncated"
-            self._take(exchange.receive(), slice(begin, end), end - begin, fields)
+        shares = (
+            self._shares
+            if count == self._shares[-1].end
+            else [_Share(it, begin, min(end, count)) for it, begin, end in self._shares if begin < count]
+        )
+        for exchange, begin, end in shares:
+            request = pb.SessionRequest()
+            request.step.actions = self._actions.get(begin, end)
+            exchange.send(request)
+        for exchange, begin, end in shares:
+            reply = exchange.receive()
+            try:
+                for rows in self._replied:
+                    rows.put(getattr(reply, rows.field), begin, end - begin)
+                for rows in self._endings:
+                    rows.put(getattr(reply, rows.field) or bytes(end - begin), begin, end - begin)
+            except InputError as error:
+                raise self._malformed(error) from None
 
     def _reset(self, count: int) -> None:
         lanes, starts, asked = self.raw.lanes[:count], self.raw.starts[:count], []
@@ -140,16 +157,15 @@ class _RemoteSession(CheckedSession):
                 exchange.send(pb.SessionRequest(reset=pb.Reset(lanes=wire.pack(own - begin), states=states)))
                 asked.append((exchange, own))
         for exchange, own in asked:
-            self._take(exchange.receive(), own, len(own), ("observations", "legal"))
+            self._take_starts(exchange.receive(), own)
 
-    def _take(self, reply: pb.SessionReply, lanes: Any, count: int, fields: tuple[str, ...]) -> None:
-        raw = self.raw
-        arrays = raw.observation, raw.legal, raw.reward, raw.terminated, raw.truncated
+    def _take_starts(self, reply: pb.SessionReply, lanes: Ints) -> None:
         try:
-            for field, array in zip(fields, arrays, strict=False):
+            for rows, array in zip(self._replied, (self.raw.observation, self.raw.legal), strict=False):
                 if array is not None:
-                    data = getattr(reply, field)
-                    optional = not data and field in ("terminated", "truncated")
-                    array[lanes] = False if optional else wire.unpack(data, array, field, count)
+                    array[lanes] = rows.unpack(getattr(reply, rows.field), len(lanes))
         except InputError as error:
-            raise EnvironmentFault(f"{self.description.name} sent a reply in which {error}") from None
+            raise self._malformed(error) from None
+
+    def _malformed(self, error: InputError) -> EnvironmentFault:
+        return EnvironmentFault(f"{self.description.name} sent a reply in which {error}")

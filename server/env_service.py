@@ -8,8 +8,8 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.errors import BellmeshError, InputError, summarise
-from ..core.kernels import kernel
-from ..core.spaces import value_array
+from ..core.kernels import holding_gil, kernel, specialised
+from ..core.spaces import MAX_INDEX
 from ..envs.checking import codec
 from ..envs.environment import OWN_START, Batch, Description, Environment, Mode, in_mode
 from ..proto import environment_pb2 as pb
@@ -88,20 +88,27 @@ class ServedSession:
             raise Refusal("INTERNAL", f"Opening {description.name} raised {summarise(error)}") from error
         self.ticks = np.zeros(1, np.int64)
         self._description, self._batch = description, self.session.batch
-        self._given = value_array(description.actions, len(seeds))
-        self._actions = codec(description.actions, self._given)
+        batch, self._given = self._batch, wire.packed_array(description.actions, len(seeds))
+        shown = wire.packed_array(description.observations, len(seeds))
+        self._actions = wire.Rows("actions", self._given)
+        arrays = {"observations": shown, "legal": batch.legal, "rewards": batch.reward}
+        arrays |= {"terminated": batch.terminated, "truncated": batch.truncated}
+        self._replied = [wire.Rows(field, array) for field, array in arrays.items() if array is not None]
+        codecs = codec(description.actions, self._given), codec(description.observations, shown)
+        self._stepping = self.session.engine, batch, batch.legal, *codecs
+        self._kernel = holding_gil(_checked_step) if len(seeds) < wire.MANY_LANES else _checked_step
+        self._checked_step: Any = None
 
     def warm_up(self) -> None:
         with self.session.faults(self.ticks):
             self.session.reset(np.zeros(0, np.int64))
-            self.session.step(0)
-        _admit_actions(self._actions, self._batch, self._batch.legal, 0)
+            self._advance(0)
         self.session.close()
 
     def answer(self, request: pb.SessionRequest) -> pb.SessionReply:
-        kind = request.WhichOneof("kind")
-        if kind == "step":
+        if request.HasField("step"):
             return self._step(request.step)
+        kind = request.WhichOneof("kind")
         if kind == "reset":
             return self._reset(request.reset)
         if kind not in ("snapshot", "restore"):
@@ -115,32 +122,35 @@ class ServedSession:
 
     def step(self, actions: Array) -> None:
         """Step the first lanes with these values, if they are sound."""
-        batch, count = self._batch, len(actions)
-        self._given[:count] = actions
-        problem, lane = _admit_actions(self._actions, batch, batch.legal, count)
+        self._given[: len(actions)] = (
+            np.clip(actions, -MAX_INDEX, MAX_INDEX) if self._given.dtype.kind == "i" else actions
+        )
+        self._advance(len(actions))
+
+    def _advance(self, count: int) -> None:
+        self._checked_step = self._checked_step or specialised(self._kernel, *self._stepping, count)
+        problem, lane = self._checked_step(*self._stepping, count)
         if problem == _ENDED:
             raise Refusal("FAILED_PRECONDITION", f"Lane {lane} has no open episode. Reset it first.")
         if problem != _FINE:
             why = f"is outside {self._description.actions}" if problem == _OUTSIDE else "is not legal there"
-            raise InputError(f"The action {actions[lane].tolist()} for lane {lane} {why}.")
-        self.session.step(count)
+            raise InputError(f"The action {self._given[lane].tolist()} for lane {lane} {why}.")
         self.ticks[0] += 1
 
     def _step(self, step: pb.Step) -> pb.SessionReply:
-        batch, actions = self._batch, wire.unpack(step.actions, self._given, "actions")
-        self.step(actions)
-        count = len(actions)
-        reply = self._seen(slice(count))
-        reply.rewards = wire.pack(batch.reward[:count])
-        reply.terminated, reply.truncated = (batch.terminated[:count].tobytes(), batch.truncated[:count].tobytes())
+        count, reply = self._actions.put(step.actions), pb.SessionReply()
+        self._advance(count)
+        for rows in self._replied:
+            setattr(reply, rows.field, rows.get(0, count))
         return reply
 
     def _reset(self, reset: pb.Reset) -> pb.SessionReply:
         size, settable = len(self._batch.lanes), self._description.settable_states
-        lanes = wire.unpack(reset.lanes, self._batch.lanes, "lanes")
+        numbers = np.empty(size, "<i4")
+        lanes = wire.Rows("lanes", numbers).unpack(reset.lanes)
         if lanes.min() < 0 or lanes.max() >= size or np.bincount(lanes).max() > 1:
             raise InputError(f"`lanes` must be distinct numbers from 0 to {size - 1}.")
-        starts = wire.unpack(reset.states, self._batch.starts, "states", len(lanes)) if reset.states else None
+        starts = wire.Rows("states", numbers).unpack(reset.states, len(lanes)) if reset.states else None
         if starts is not None and not (starts.min() >= OWN_START and starts.max() < settable):
             if not settable:
                 raise Refusal("FAILED_PRECONDITION", "This environment is online, or its state cannot be set.")
@@ -157,8 +167,10 @@ class ServedSession:
 
 
 @kernel
-def _admit_actions(actions: Any, batch: Batch, legal: Any, count: int) -> tuple[int, int]:
-    """Turn the given actions into indices. Returns the first problem and its lane."""
+def _checked_step(
+    engine: Any, batch: Batch, legal: Any, actions: Any, observations: Any, count: int
+) -> tuple[int, int]:
+    """Step with the given actions and write out the observations, or else return the first problem and its lane."""
     for lane in range(count):
         if batch.terminated[lane] or batch.truncated[lane]:
             return _ENDED, lane
@@ -166,4 +178,7 @@ def _admit_actions(actions: Any, batch: Batch, legal: Any, count: int) -> tuple[
             return _OUTSIDE, lane
         if legal is not None and not legal[lane, batch.action[lane]]:
             return _ILLEGAL, lane
+    engine.step(batch, count)
+    for lane in range(count):
+        observations.decode(lane, batch.observation)
     return _FINE, 0

@@ -7,10 +7,12 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.errors import InputError
 from ..core.objective import Objective
-from ..core.spaces import Box, Discrete, Space, Tuple
+from ..core.spaces import Box, Discrete, Space, Tuple, value_array
 from ..envs.environment import MAX_LANES, Description
 from ..proto import environment_pb2 as pb
 
+MANY_LANES = 256
+"""From here on, a batch takes long enough to be worth releasing the GIL for."""
 MAX_MESSAGE = 256 * 2**20
 _MAX_NAMES = 5_000_000
 _PACKED: dict[str, np.dtype[Any]] = {"i": np.dtype("<i4"), "f": np.dtype("<f8"), "b": np.dtype("u1")}
@@ -20,16 +22,41 @@ def pack(array: Array) -> bytes:
     return array.astype(_PACKED[array.dtype.kind], copy=False).tobytes()
 
 
-def unpack(data: bytes, like: Array, what: str, rows: int | None = None) -> Array:
-    """Packed rows of the kind that `like` holds: exactly `rows` of them, or else from 1 to all of `like`."""
-    dtype = _PACKED[like.dtype.kind]
-    width = dtype.itemsize * (like.size // len(like))
-    count, extra = divmod(len(data), width)
-    if extra or not (1 <= count <= len(like) if rows is None else count == rows):
-        wanted = f"1 to {len(like)}" if rows is None else rows
-        raise InputError(f"`{what}` has {len(data)} bytes, not {width} for each of {wanted} lanes.")
-    array = np.frombuffer(data, dtype)
-    return array if like.ndim == 1 else array.reshape(count, -1)
+def packed_array(space: Space, lanes: int) -> Array:
+    """Room for each lane's value, laid out as it travels."""
+    array = value_array(space, lanes)
+    return array.astype(_PACKED[array.dtype.kind])
+
+
+class Rows:
+    """The bytes of an array that is laid out as it travels. With one lane, a call to NumPy would be felt."""
+
+    def __init__(self, field: str, array: Array) -> None:
+        self.field, self._array, self._size = field, array, len(array)
+        self._bytes, self._width = array.data.cast("B"), array.nbytes // len(array)
+
+    def get(self, begin: int, end: int) -> bytes:
+        whole = end - begin == self._size
+        return (self._bytes if whole else self._bytes[begin * self._width : end * self._width]).tobytes()
+
+    def count(self, data: bytes, wanted: int | None = None) -> int:
+        """The rows in `data`, which must be `wanted`, or else from 1 to all."""
+        count, extra = divmod(len(data), self._width)
+        if extra or not (1 <= count <= len(self._array) if wanted is None else count == wanted):
+            lanes = f"1 to {len(self._array)}" if wanted is None else wanted
+            raise InputError(f"`{self.field}` has {len(data)} bytes, not {self._width} for each of {lanes} lanes.")
+        return count
+
+    def put(self, data: bytes, begin: int = 0, wanted: int | None = None) -> int:
+        width = self._width
+        count = wanted if wanted and len(data) == wanted * width else self.count(data, wanted)
+        self._bytes[begin * width : (begin + count) * width] = data
+        return count
+
+    def unpack(self, data: bytes, wanted: int | None = None) -> Array:
+        return np.frombuffer(
+            data, self._array.dtype, self.count(data, wanted) * self._width // self._array.itemsize
+        ).reshape(-1, *self._array.shape[1:])
 
 
 def lanes_that_fit(description: Description) -> int:

@@ -12,10 +12,10 @@ from ..agents.learner import Task
 from ..agents.loop import EPISODES, MISSES, REGRET, REWARD, STEPS, IllegalAction, Trail, drive
 from ..agents.optimality import Audited
 from ..agents.parts.follower import PolicyGap
-from ..agents.registry import Agent
+from ..agents.registry import NAMES, Agent
 from ..agents.regret import Gaps
 from ..core.arrays import Arrays, apart, prefixed, under
-from ..core.errors import BellmeshError, ConnectionLost, InputError
+from ..core.errors import IN_COMPILED_CODE, BellmeshError, ConnectionLost, EnvironmentFault, InputError
 from ..core.streams import Use, spawn
 from ..envs.environment import Description, Environment, Session
 
@@ -188,6 +188,10 @@ class Worker:
             return drive(self._session, self._learner, self._trail, steps, restarts)
         except IllegalAction:
             raise InputError(f"{self._job.agent.name} chose an action that is not legal.") from None
+        except EnvironmentFault as fault:
+            if IN_COMPILED_CODE not in str(fault) or self._job.agent.name in NAMES:
+                raise
+            raise BellmeshError(str(fault).replace(" raised ", f" or {self._job.agent.name} raised ", 1)) from fault
         except PolicyGap:
             stuck = next(array for path, array in state.scratch(self._learner).items() if path.endswith("policy.stuck"))
             raise InputError(self._job.task.policy.complaint(int(stuck[0]), self._job.description)) from None

@@ -16,7 +16,7 @@ from ...core.kernels import kernel
 from ...core.options import in_range
 from ...core.streams import Stream
 from ..learner import Task, Transition
-from ..state import Scratch, Summed, part
+from ..state import Averaged, Scratch, Summed, part
 from .table import Stepping, Table
 
 _DECAY_VISITS = 100.0
@@ -58,7 +58,7 @@ class Exploring:
         epsilon = (0.0 if self.temperature is not None else usual) if self.epsilon is None else self.epsilon
         in_range("epsilon", epsilon, 0, 1)
         in_range("decay", decay, 0)
-        schedule: Any = _Decaying(np.zeros(states), 1 / decay) if decay else _Constant(1.0)
+        schedule: Any = _Decaying(np.zeros(states), np.ones(states), 1 / decay) if decay else _Constant(1.0)
         rule: Any = EpsilonGreedy(schedule, float(epsilon))
         if is_softmax:
             in_range("temperature", self.temperature or 0, 0)
@@ -121,14 +121,19 @@ class _Constant(NamedTuple):
 
 @part
 class _Decaying(NamedTuple):
+    """Each state's share is worked out as it is left, so that choosing an action need not wait for it."""
+
     visits: Summed
+    share: Averaged
     rate: float
 
     def at(self, state: int) -> float:
-        return 1 / math.sqrt(1 + self.rate * self.visits[state])
+        return float(self.share[state])
 
     def observe(self, step: Transition) -> None:
-        self.visits[step.state] += 1
+        visits = self.visits[step.state] + 1
+        self.visits[step.state] = visits
+        self.share[step.state] = np.float32(1) / np.sqrt(np.float32(1 + self.rate * visits))
 
 
 @part
@@ -170,55 +175,63 @@ class Softmax(NamedTuple):
     """Odds of exp(value / temperature), mixed with a share epsilon of uniform choice."""
 
     schedule: Any
-    weight: Scratch
+    running: Scratch
     epsilon: float
     temperature: float
     relative: float
     """Added to the temperature, as a multiple of the spread of the values."""
 
-    def weigh(self, state: int, values: Floats, legal: Any) -> tuple[float, float, float]:
-        """Returns `scale`, `floor` and `total`: a legal action has the odds `scale * weight + floor` in `total`."""
-        share, best, worst, options = self.schedule.at(state), best_value(values, legal), np.inf, 0
+    def coldness(self, state: int, values: Floats, legal: Any) -> float:
+        worst = np.inf
         for action in range(len(legal)):
             value = values[action] if legal[action] else np.inf
             worst = value if value < worst else worst
-            options += legal[action]
-        coldness, total = 1 / (share * (self.temperature + self.relative * (best - worst)) + 1e-300), 0.0
-        for action in range(len(legal)):
-            weight = _decay(coldness * (best - values[action])) if legal[action] else 0.0
-            self.weight[action] = weight
-            total += weight
-        return 1 - self.epsilon * share, self.epsilon * share * total * (1 / options), total
+        spread = best_value(values, legal) - worst
+        return float(_PER_UNIT / (self.schedule.at(state) * (self.temperature + self.relative * spread) + 1e-290))
 
     def choose(self, state: int, values: Floats, legal: Any, rng: Stream) -> tuple[int, float]:
-        draw = (rng.halves()[0] + 0.5) * 2.0**-32
-        scale, floor, total = self.weigh(state, values, legal)
-        odds, chosen = 0.0, 0
+        pick, coin = rng.halves()
+        best, total, chosen = best_value(values, legal), 0.0, 0
+        # With no coldness, every legal action has the same odds.
+        coldness = self.coldness(state, values, legal) * (coin >= self.epsilon * 2.0**32 * self.schedule.at(state))
+        for action in range(len(legal)):
+            total += _decay(coldness * (best - values[action])) if legal[action] else 0.0
+            self.running[action] = total
         for action in range(len(legal) - 1):
-            odds += scale * self.weight[action] + floor * legal[action]
-            chosen += odds <= draw * total
-        return chosen, (scale * self.weight[chosen] + floor) / total
+            chosen += self.running[action] <= pick * 2.0**-32 * total
+        return chosen, self.mean(state, values, legal, chosen)
 
     def expected(self, state: int, values: Floats, legal: Any) -> float:
-        scale, floor, total = self.weigh(state, values, legal)
-        mean = 0.0
+        return self.mean(state, values, legal, -1)
+
+    def mean(self, state: int, values: Floats, legal: Any, only: int) -> float:
+        """The mean value of the action chosen or, for `only` of 0 or more, the probability of that action."""
+        best, coldness = best_value(values, legal), self.coldness(state, values, legal)
+        weighted = total = plain = options = 0.0
         for action in range(len(legal)):
-            mean += (scale * self.weight[action] + floor) * values[action] if legal[action] else 0.0
-        return mean / total
+            if legal[action]:
+                weight = _decay(coldness * (best - values[action]))
+                worth = values[action] if only < 0 else 1.0 * (action == only)
+                weighted, total, plain, options = weighted + weight * worth, total + weight, plain + worth, options + 1
+        epsilon = self.epsilon * self.schedule.at(state)
+        return float((1 - epsilon) * weighted / total + epsilon * plain / options)
 
     def observe(self, step: Transition) -> None:
         self.schedule.observe(step)
 
 
-_DECAYS = np.append(np.exp(-(np.arange(1023) + 0.5) / 48), 0.0)
+_PIECES, _PER_UNIT = 1023, 48
+_MIDDLES = np.arange(_PIECES + 1) + 0.5
+_SLOPES = np.exp(-_MIDDLES / _PER_UNIT) / _PER_UNIT * (_MIDDLES < _PIECES)
+_INTERCEPTS = _SLOPES * (_PER_UNIT + _MIDDLES)
 
 
 @kernel
 def _decay(x: float) -> float:
-    """exp(-x) for x of 0 or more, from a table, to within 1e-4 of itself. Past 21 it is 0."""
-    scaled = 48 * x if 48 * x < 1023.0 else 1023.0
-    step = signed(scaled)
-    return float(_DECAYS[unsigned(step)] * ((1 + 0.5 / 48) - (scaled - step) * (1 / 48)))
+    """exp(-x / _PER_UNIT) for x of 0 or more, from a table of tangents, to within 1e-4 of itself or 1e-9."""
+    x = x if x < _PIECES else _PIECES
+    piece = unsigned(signed(x))
+    return float(_INTERCEPTS[piece] - _SLOPES[piece] * x)
 
 
 _VISITS, _REWARDS, _CODES = range(3)

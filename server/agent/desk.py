@@ -62,7 +62,7 @@ class Desk:
         """With a `past` reply, the answers are taken from it, whatever the policies would say now."""
         ledger, learning, first = self.ledger, self.learning, self._first_action
         ledger.expire(now)
-        answers: list[Record | dict[str, Any]] = []
+        answers: list[Record | Refused | None] = []
         asked: list[tuple[Record, Choice, Choice]] = []
         for index, step in enumerate(request.steps):
             if past and past.decisions[index].status:
@@ -71,7 +71,7 @@ class Desk:
             try:
                 message = ledger.read(step)
                 if ledger.is_repeat(name, number, message):
-                    answers.append((name in ledger.open and ledger.open[name].last) or {})
+                    answers.append(ledger.open[name].last if name in ledger.open else None)
                     continue
                 own = safe = None
                 if past:
@@ -84,10 +84,10 @@ class Desk:
                     if policies.baseline and not policies.explores(name):
                         safe = policies.baseline.choose(message[0], number, message[1])
             except Refused as refusal:
-                answers.append({"status": refusal.args[0], "error": refusal.args[1]})
+                answers.append(refusal)
                 continue
             record = ledger.advance(name, message, now)
-            answers.append(record or {})
+            answers.append(record)
             if record:
                 asked.append((record, own, safe))
                 if learning:
@@ -100,15 +100,21 @@ class Desk:
             own = own or suggested
             record.suggestion, record.from_baseline = own[0], safe is not None
             record.action, record.probability = safe or own
-            record.answer = {
-                "id": record.id,
-                "action": record.action + first,
-                "probability": record.probability,
-                "policy_version": record.version,
-                "suggestion": record.suggestion + first,
-                "from_baseline": record.from_baseline,
-            }
-        return past or pb.DecideReply(decisions=[it if type(it) is dict else it.answer for it in answers])  # type: ignore[union-attr]
+            record.is_answered = True
+        if past:
+            return past
+        reply = pb.DecideReply()
+        for answer in answers:
+            decision = reply.decisions.add()
+            if type(answer) is Record:
+                decision.id, decision.policy_version = answer.id, answer.version
+                decision.action, decision.probability = answer.action + first, answer.probability
+                decision.suggestion = answer.suggestion + first
+                if answer.from_baseline:
+                    decision.from_baseline = True
+            elif answer:
+                decision.status, decision.error = answer.args  # type: ignore[union-attr]
+        return reply
 
     def reward(self, request: pb.RewardRequest, now: float) -> pb.RewardReply:
         self.ledger.expire(now)

@@ -49,7 +49,7 @@ class Record:
     outcome: tuple[int, Legal, bool, bool] | None = None
     """The next state, its legal actions, terminated and truncated."""
     given_up: bool = False
-    answer: dict[str, Any] = field(default_factory=dict)
+    is_answered: bool = False
 
 
 @dataclass(slots=True)
@@ -84,17 +84,17 @@ class Ledger:
 
     def read(self, step: Any) -> tuple[Any, ...]:
         """A checked message, in indices: (state, legal, reward, taken, terminated, truncated)."""
-        values, state, terminated = step.observation, 0, step.terminated
+        values, state, terminated = step.observation[:], 0, step.terminated
         if len(values) != len(self._parts) and (values or not terminated):
             raise Refused("INVALID_ARGUMENT", f"The observation has {len(values)} values, not {len(self._parts)}.")
-        for value, (start, size) in zip(values, self._parts, strict=False):
+        for value, (start, size) in zip(values, self._parts):  # noqa: B905
             if not 0 <= value - start < size:
                 raise Refused("INVALID_ARGUMENT", f"The observation {list(values)} is outside {self._observations}.")
             state = state * size + value - start
         reward = step.reward if step.HasField("reward") else None
         if reward is not None and not math.isfinite(reward):
             raise Refused("INVALID_ARGUMENT", f"The reward {reward} is not a finite number.")
-        legal = tuple(sorted({self._action(value) for value in step.legal})) if step.legal else ()
+        legal = tuple(sorted(set(map(self._action, allowed)))) if (allowed := step.legal) else ()
         taken = self._action(step.taken) if step.HasField("taken") else None
         return state if values else -1, legal, reward, taken, terminated, step.truncated
 
@@ -122,7 +122,7 @@ class Ledger:
                 )
         elif number != last + 1:
             raise Refused("FAILED_PRECONDITION", f"This episode's next step is {last + 1}, not {number}.")
-        elif episode.last and not episode.last.answer:
+        elif episode.last and not episode.last.is_answered:
             raise Refused("FAILED_PRECONDITION", "The step before this one is in the same batch, and not yet answered.")
         elif episode.last and episode.last.legal and message[3] not in (None, *episode.last.legal):
             raise Refused("INVALID_ARGUMENT", "The action taken was not among the legal ones.")

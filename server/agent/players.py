@@ -1,6 +1,7 @@
 """What chooses a served action: a learner, or a fixed policy."""
 
 import random
+import struct
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from .ledger import Legal, Record, Refused
 
 _BEGIN, _ACT, _LEARN = range(3)
 _WIDTH = 10
+_ROW = struct.Struct(f"{_WIDTH}q").pack
 
 
 class Learning:
@@ -27,29 +29,40 @@ class Learning:
     def __init__(self, learner: Any, actions: int, lanes: int, seed: int) -> None:
         self.learner, self.version = learner, 0
         self._actions, self._counters = actions, spawn(seed, Use.LEARNER, lanes)
-        self._work: list[int] = []
+        self._work = bytearray()
         self._rewards: list[float] = []
         self._masks: dict[Legal, int] = {(): 0}
         self._asked = 0
         self.answers()
 
     def begin(self, lane: int) -> None:
-        self._work += _BEGIN, lane, 0, 0, 0, 0, 0, 0, 0, 0
+        self._work += _ROW(_BEGIN, lane, 0, 0, 0, 0, 0, 0, 0, 0)
 
     def settle(self, record: Record) -> None:
         if not record.given_up:
             assert record.outcome and record.reward is not None
             (state, legal, terminated, truncated), masks = record.outcome, self._masks
-            mask, next_mask = masks.setdefault(record.legal, len(masks)), masks.setdefault(legal, len(masks))
+            mask = masks.setdefault(record.legal, len(masks)) if record.legal else 0
+            next_mask = masks.setdefault(legal, len(masks)) if legal else 0
             imposed = record.action != record.suggestion
-            self._work += _LEARN, record.episode.lane, record.state, mask, record.action
-            self._work += state, next_mask, terminated, truncated, imposed
+            self._work += _ROW(
+                _LEARN,
+                record.episode.lane,
+                record.state,
+                mask,
+                record.action,
+                state,
+                next_mask,
+                terminated,
+                truncated,
+                imposed,
+            )
             self._rewards.append(record.reward)
             self.version += 1
 
     def ask(self, record: Record) -> None:
-        mask = self._masks.setdefault(record.legal, len(self._masks))
-        self._work += _ACT, record.episode.lane, record.state, mask, 0, 0, 0, 0, 0, 0
+        mask = self._masks.setdefault(record.legal, len(self._masks)) if record.legal else 0
+        self._work += _ROW(_ACT, record.episode.lane, record.state, mask, 0, 0, 0, 0, 0, 0)
         self._asked += 1
 
     def answers(self) -> list[tuple[int, float]]:
@@ -57,9 +70,9 @@ class Learning:
         masks = np.zeros((len(self._masks), self._actions), bool)
         for legal, row in self._masks.items():
             masks[row, list(legal) or slice(None)] = True
-        work, rewards = np.array(self._work, np.int64).reshape(-1, _WIDTH), np.array(self._rewards, float)
+        work, rewards = np.frombuffer(self._work, np.int64).reshape(-1, _WIDTH), np.array(self._rewards, float)
         actions, chances = np.empty(self._asked, np.int64), np.empty(self._asked)
-        self._work, self._rewards, self._masks, self._asked = [], [], {(): 0}, 0
+        self._work, self._rewards, self._masks, self._asked = bytearray(), [], {(): 0}, 0
         self.learner = self.learner.grown(len(rewards))
         _serve(self.learner, self._counters, work, masks, rewards, actions, chances)
         return list(zip(actions.tolist(), chances.tolist(), strict=True))

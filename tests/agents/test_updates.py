@@ -141,13 +141,21 @@ def test_ties_are_broken_at_random():
     )
 
 
-def test_a_learner_that_takes_an_illegal_action_is_stopped():
+@pytest.mark.parametrize(
+    ("index", "message"), [(0, "Wild chose an action that is not legal"), (7, "Wild raised IndexError")]
+)
+def test_a_learners_own_fault_is_stopped_and_named(index, message):
     @bellmesh.learner
     class Wild(NamedTuple):
-        build = classmethod(lambda cls, task: cls())
+        actions: bellmesh.Scratch
+        index_used: int
+
+        @classmethod
+        def build(cls, task):
+            return cls(np.array([99]), index)
 
         def act(self, lane, state, legal, rng):
-            return 99, 1.0
+            return self.actions[self.index_used], 1.0
 
         def learn(self, lane, step, rng):
             pass
@@ -155,5 +163,5 @@ def test_a_learner_that_takes_an_illegal_action_is_stopped():
         def estimate(self, task):
             pass
 
-    with pytest.raises(bellmesh.InputError, match="not legal"):
+    with pytest.raises(bellmesh.BellmeshError, match=message):
         bellmesh.train("grid4x3", Wild)
