@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Flags, Floats, Ints
+from ..core.arrays import Floats, Ints
 from ..core.errors import InputError
 from ..core.kernels import kernel, with_defaults
 from ..core.objective import Kind, Objective
@@ -71,15 +71,23 @@ class Estimate:
     actions: Ints | None = None
     """The action to take in each state; with a horizon, a row for each step. None for a passive learner."""
     q: Floats | None = None
+    visits: Floats | None = None
+    """How often it acted in each state."""
 
     @classmethod
-    def greedy(cls, q: Floats, tried: Flags) -> "Estimate":
-        """The best of the `tried` actions in each state."""
+    def greedy(cls, q: Floats, visits: Floats) -> "Estimate":
+        """The best of the actions that have been tried in each state."""
+        tried = visits > 0
         known = np.where(tried, q, -np.inf)
         actions = known.argmax(axis=1)
         values = np.take_along_axis(known, actions[:, None], axis=1)[:, 0]
         reached = values != -np.inf
-        return cls(np.where(reached, values, np.nan), np.where(reached, actions, -1), np.where(tried, q, np.nan))
+        shown = np.where(reached, values, np.nan), np.where(reached, actions, -1), np.where(tried, q, np.nan)
+        return cls(*shown, visits.sum(axis=1))
+
+    @classmethod
+    def passive(cls, values: Floats, visits: Floats) -> "Estimate":
+        return cls(np.where(visits > 0, values, np.nan).ravel(), visits=visits.ravel())
 
 
 @dataclass(frozen=True)
@@ -105,8 +113,15 @@ class _Defaults:
         """In Python: this learner with room for `steps` more."""
         return self
 
-    def settle(self, workers: int) -> None:
-        """In Python, after each merge: rebuild the derived arrays."""
+    def rebuild(self) -> None:
+        """In Python, after several workers' changes are merged: bring the derived arrays up to date."""
+
+    def settle(self) -> None:
+        """In Python, after every round: a step of learning that needs all the round's experience."""
+
+
+def settles(learner: Any) -> bool:
+    return type(learner).settle is not _Defaults.settle
 
 
 def learner(cls: Any = None, /, *, needs: Needs = Needs(), **options: bool) -> Any:

@@ -53,8 +53,11 @@ class Audited(NamedTuple):
     def grown(self, steps: int) -> "Audited":
         return self._replace(inner=self.inner.grown(steps), counts=self.counts.grown(steps))
 
-    def settle(self, workers: int) -> None:
-        self.inner.settle(workers)
+    def rebuild(self) -> None:
+        self.inner.rebuild()
+
+    def settle(self) -> None:
+        self.inner.settle()
 
     def estimate(self, task: Task) -> Estimate:
         return self.inner.estimate(task)  # type: ignore[no-any-return]

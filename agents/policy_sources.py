@@ -119,6 +119,19 @@ def load_policy(source: Any, env: Environment, objective: Objective) -> Policy |
     return _from_array(np.asarray(source if indices is None else indices + start_of(actions)), observations, actions)
 
 
+def load_table(source: Any, env: Environment, objective: Objective) -> Policy:
+    """A policy that compiled code can follow."""
+    policy, observations = load_policy(source, env, objective), env.description.observations
+    if isinstance(observations, Box):
+        raise InputError(f"{env.description.name} has continuous observations, so its policy cannot be a table.")
+    states = env.model.live_states if env.model else np.arange(observations.size)
+    table = policy.table(states) if isinstance(policy, Rule) else policy
+    if table is None:
+        raise InputError("This rule answers at random. Have it return a dict of the actions' probabilities instead.")
+    table.check_steps(objective)
+    return table
+
+
 def _from_array(array: Array, observations: Finite, actions: Finite) -> Policy:
     if array.dtype.kind == "f" and array.shape == (observations.size, actions.size):
         if not ((array >= 0).all() and np.allclose(array.sum(axis=1), 1)):

@@ -7,9 +7,10 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from ..core.arrays import Array, Arrays, Ints, prefixed, under
+from ..core.arrays import Array, Arrays, prefixed, under
 from ..core.errors import InputError
 from ..core.kernels import kernel
+from .pooling import pooled
 
 T = TypeVar("T")
 
@@ -17,7 +18,7 @@ T = TypeVar("T")
 class Role(enum.Enum):
     SUMMED = "The workers' changes are added up: counts and sufficient statistics."
     AVERAGED = "Each entry takes the mean over the workers that changed it: values and weights."
-    DERIVED = "Sent to the workers, and rebuilt after a merge by `settle` or by its part's own `merge`."
+    DERIVED = "Sent to the workers, and rebuilt after a merge by `rebuild`, `settle` or by its part's own `merge`."
     KEPT = "Stays with its worker and is saved: whatever belongs to a lane's episode."
     SCRATCH = "Neither sent nor saved: constants and working space."
 
@@ -43,6 +44,7 @@ def part(cls: T) -> T:
 
     A part that merges in its own way marks its arrays `Derived` and defines, in plain Python,
     `change(base) -> arrays` and `merge(changes) -> part`, where `base` holds its arrays as the round began.
+    With many workers, each of `changes` may be several `pooled` into one.
     """
     return typing.cast(T, declare_roles(kernel(typing.cast(Any, cls))))
 
@@ -83,9 +85,11 @@ def change(node: Any, base: Arrays) -> Arrays:
     for name, value in _fields(node):
         if _is_part(value):
             found |= prefixed(f"{name}.", change(value, under(f"{name}.", base)))
-        elif node.__roles__.get(name) in (Role.SUMMED, Role.AVERAGED):
-            index = differing(value, base[name])
-            found |= {f"{name}.index": index, f"{name}.by": value.ravel()[index] - base[name].ravel()[index]}
+        elif (role := node.__roles__.get(name)) in (Role.SUMMED, Role.AVERAGED):
+            index = np.flatnonzero(value != base[name]).astype(np.int32)
+            by = np.ones((len(index), 1 + (role is Role.AVERAGED)), value.dtype)
+            by[:, 0] = value.ravel()[index] - base[name].ravel()[index]
+            found |= {f"{name}.index": index, f"{name}.by": by}
     return found
 
 
@@ -98,17 +102,11 @@ def merge(node: T, changes: Sequence[Arrays]) -> T:
         if _is_part(value):
             replaced[name] = merge(value, own)
         elif role in (Role.SUMMED, Role.AVERAGED):
-            flat = value.reshape(-1)
-            if role is Role.AVERAGED:
-                sharers = np.bincount(np.concatenate([one["index"] for one in own]), minlength=flat.size)
-            for one in own:
-                flat[one["index"]] += one["by"] / sharers[one["index"]] if role is Role.AVERAGED else one["by"]
+            total = pooled([{f"{name}.index": one["index"], f"{name}.by": one["by"]} for one in own])
+            by = total[f"{name}.by"]
+            value.reshape(-1)[total[f"{name}.index"]] += by[:, 0] / by[:, 1] if role is Role.AVERAGED else by[:, 0]
     merged = node._replace(**replaced)  # type: ignore[attr-defined]
     return merged.merge(changes) if hasattr(merged, "merge") else merged  # type: ignore[no-any-return]
-
-
-def differing(new: Array, old: Array) -> Ints:
-    return np.flatnonzero(new != old).astype(np.int32)
 
 
 def _fields(node: Any) -> Iterator[tuple[str, Any]]:

@@ -15,8 +15,8 @@ from .core.errors import InputError
 from .envs.environment import Environment, Mode
 from .results import HIDDEN, OPTIONAL, Tables, shown, table_fields
 from .server.coordinator import Progress
+from .server.job import Job
 from .server.run_folder import RunFolder
-from .server.worker import Job
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,16 +8,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from .agents.learner import Task
 from .agents.optimality import gap_finder
-from .agents.policy import Policy
-from .agents.policy_sources import Rule, load_policy
+from .agents.policy_sources import load_table
 from .agents.registry import Agent
 from .agents.regret import Gaps
 from .core.errors import InputError
-from .core.fingerprint import fingerprint
 from .core.objective import choose_objective
 from .core.options import in_range
 from .envs.environment import Description, Environment, Mode, in_mode
@@ -25,9 +21,9 @@ from .runs import Run, run_of
 from .server.backends import open_backend
 from .server.coordinator import Coordinator, Progress
 from .server.crew import Crew
+from .server.job import Job
 from .server.resolve import resolve
 from .server.run_folder import FINAL, RunFolder, read_arrays
-from .server.worker import Job
 
 DEFAULT_STEPS = 1_000_000
 MAX_WORKERS = 4096
@@ -88,7 +84,7 @@ def train(
         deadline=deadline,
     )
     if policy is not None:
-        task = dataclasses.replace(task, policy=_table(load_policy(policy, environment, objective), task, environment))
+        task = dataclasses.replace(task, policy=load_table(policy, environment, objective))
     job = Job(
         description, learner, task, int(seed), round_steps, audited=until_gap is not None and not environment.model
     )
@@ -105,8 +101,9 @@ def train(
             on_progress(progress.steps / budget)
         return watch is not None and watch.is_reached(progress)
 
+    settings = {"command": "train", "environment_identity": environment.identity, **job.settings}
     with contextlib.ExitStack() as stack:
-        folder = None if out is None else stack.enter_context(RunFolder(out, _settings(job, environment)))
+        folder = None if out is None else stack.enter_context(RunFolder(out, settings))
         if folder:
             progress = _stored(folder, job, budget) or progress
         if progress.steps < budget and not (watch and progress.steps and watch.is_reached(progress)):
@@ -163,37 +160,6 @@ def _lanes(lanes: int | None, env: Environment, description: Description, env_se
     lanes = env.default_lanes(description.mode) if lanes is None else lanes
     in_range(f"lanes for {description.name}", lanes, 1, description.max_lanes, whole=True)
     return int(lanes)
-
-
-def _table(policy: Policy | Rule, task: Task, env: Environment) -> Policy:
-    states = env.model.live_states if env.model else np.arange(task.shape[0])
-    table = policy.table(states) if isinstance(policy, Rule) else policy
-    if table is None:
-        raise InputError("This rule answers at random. Have it return a dict of the actions' probabilities instead.")
-    table.check_steps(task.objective)
-    return table
-
-
-def _settings(job: Job, env: Environment) -> dict[str, Any]:
-    """What must be the same for a run to be continued."""
-    task, policy = job.task, job.task.policy
-    return {
-        "command": "train",
-        "agent": job.agent.name,
-        "agent_options": job.agent.options,
-        "agent_identity": job.agent.identity,
-        "environment_identity": env.identity,
-        "policy_identity": policy and fingerprint(policy.first, policy.action, policy.probability),
-        "spaces": [str(task.observations), str(task.actions)],
-        "objective": str(task.objective),
-        "mode": task.mode,
-        "deadline": task.deadline,
-        "gap_by_sampling": job.audited,
-        "seed": job.seed,
-        "workers": task.workers,
-        "lanes": task.lanes,
-        "round_steps": job.round_steps,
-    }
 
 
 def _stored(folder: RunFolder, job: Job, steps: int) -> Progress | None:

@@ -35,4 +35,4 @@ class SmoothQ(NamedTuple):
         self.explore.observe(step)
 
     def estimate(self, task):
-        return bellmesh.Estimate.greedy(self.q.values, self.q.visits > 0)
+        return bellmesh.Estimate.greedy(self.q.values, self.q.visits)

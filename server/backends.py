@@ -12,15 +12,22 @@ from typing import Any
 from ..core.errors import InputError, unknown
 
 BACKENDS = ("local", "ray")
-POLL_SECONDS = 0.1
 
 
 class Handle(abc.ABC):
-    """An object that lives in a thread or an actor. It has the methods `stop` and `close`."""
+    """An object that lives in a thread or an actor. It has the methods `pulse`, `stop` and `close`."""
 
     @abc.abstractmethod
     def call(self, method: str, *args: Any) -> "Future[Any]":
-        """Calls run one at a time, in order."""
+        """Make one call at a time. Its future raises `WorkerLost` if the object has gone."""
+
+    def hold(self, method: str) -> Any:
+        """As `call`, but the result stays where it is made, for `Backend.apply` or `Backend.fetch`."""
+        return self.call(method).result()
+
+    @abc.abstractmethod
+    def pulse(self) -> "Future[Any]":
+        """Call the object's `pulse` without waiting for the call in progress."""
 
     @abc.abstractmethod
     def stop(self) -> None:
@@ -30,14 +37,25 @@ class Handle(abc.ABC):
     def close(self) -> None:
         """Call its `close`, if it answers promptly, and let it go."""
 
+    def kill(self) -> bool:
+        """End it at once. Returns whether that can be done."""
+        return False
+
 
 class Backend(abc.ABC):
     private = True
     """Everything runs on this machine."""
 
     @abc.abstractmethod
-    def start(self, factory: Callable[..., Any], *args: Any) -> Handle:
-        """Make `factory(*args)`. An error in doing so is raised by the first call."""
+    def start(self, factory: Callable[..., Any], *args: Any, spare: bool = False) -> Handle:
+        """Make `factory(*args)`. An error in doing so is raised by the first call. A `spare` shares a CPU."""
+
+    def apply(self, function: Callable[..., Any], *held: Any) -> Any:
+        """Call a function on held results, and hold its own."""
+        return function(*held)
+
+    def fetch(self, held: Sequence[Any], seconds: float) -> list[Any]:
+        return list(held)
 
     def share(self, value: Any) -> Any:
         """A stand-in for an argument that many calls will receive."""
@@ -60,17 +78,8 @@ def open_backend(name: str | None, address: str | None, objects: int) -> Iterato
         yield _Threads()
 
 
-def gather(futures: Sequence["Future[Any]"], poll: Callable[[], None] = lambda: None) -> list[Any]:
-    """The results in order, or the first error as soon as there is one. `poll` is called while waiting."""
-    while True:
-        done, waiting = concurrent.futures.wait(futures, POLL_SECONDS, concurrent.futures.FIRST_EXCEPTION)
-        if not waiting or any(future.exception() for future in done):
-            return [future.result() for future in futures if future in done]
-        poll()
-
-
 class _Threads(Backend):
-    def start(self, factory: Callable[..., Any], *args: Any) -> Handle:
+    def start(self, factory: Callable[..., Any], *args: Any, spare: bool = False) -> Handle:
         return _Thread(factory, args)
 
 
@@ -87,6 +96,11 @@ class _Thread(Handle):
         future: Future[Any] = Future()
         self._calls.put((future, lambda: getattr(self._made.result(), method)(*args)))
         return future
+
+    def pulse(self) -> "Future[Any]":
+        answer: Future[Any] = Future()
+        answer.set_result(self._made.result().pulse() if self._made.done() and not self._made.exception() else 0)
+        return answer
 
     def stop(self) -> None:
         if self._made.done() and not self._made.exception():

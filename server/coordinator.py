@@ -1,6 +1,5 @@
 """A run is a sequence of rounds: send the merged state, let each worker learn, and merge in worker order."""
 
-import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,12 +12,9 @@ from ..core.arrays import Arrays, prefixed, under
 from ..core.errors import BellmeshError
 from .crew import Crew
 from .interrupts import Interruption, uninterrupted
-from .worker import Job, totals
+from .job import Job
+from .worker import totals
 
-_FIRST_ROUND = 256
-_GROWTH = 1 / 8
-_MOST_TICKS = 2**19
-_LONGEST_PYTHON_ROUND = 2**16
 _CHECKPOINT_SECONDS = 2.0
 _CHECKPOINT_SHARE = 0.02
 _STOP_SECONDS = 3.0
@@ -62,24 +58,6 @@ class Progress:
         )
 
 
-def round_steps(job: Job, progress: Progress) -> int:
-    """Each worker's steps in the next round.
-
-    Long rounds waste the workers and short ones waste the clock, so they start short and grow. They never
-    depend on the clock or on the length of the run, which is why a run can be repeated and extended exactly.
-    """
-    task = job.task
-    # A merge passes over the whole state, so a round is never tiny beside that.
-    size = 2 * math.prod(task.shape)
-    longest = min(job.agent.cls.needs.longest_round, _MOST_TICKS * task.lanes)
-    if not job.description.compiled:
-        longest, size = min(longest, _LONGEST_PYTHON_ROUND), size // 256
-    steps = max(
-        _FIRST_ROUND, size // (8 * task.workers), min(max(longest, size), int(_GROWTH * progress.steps / task.workers))
-    )
-    return -(-(job.round_steps or steps) // task.lanes) * task.lanes
-
-
 class Coordinator:
     def __init__(self, job: Job, crew: Crew, progress: Progress, save: Callable[[Arrays], None] | None = None) -> None:
         self._job, self._crew, self._save = job, crew, save
@@ -102,7 +80,7 @@ class Coordinator:
             whole = True
             try:
                 while (left := steps - progress.steps) > 0 and not interruption:
-                    quotas = [round_steps(job, progress)] * workers
+                    quotas = [job.next_round(progress.steps)] * workers
                     if left < sum(quotas):
                         quotas = [left // workers + (index < left % workers) for index in range(workers)]
                         if restorable:
@@ -127,22 +105,27 @@ class Coordinator:
                 interruption.raise_after(_STOP_SECONDS)
 
         progress = self.progress
-        reports = self._crew.run(len(progress.curve), quotas, state.shared(progress.learner), progress.own, poll)
+        shared = state.shared(progress.learner)
+        reports, changes = self._crew.run(len(progress.curve), quotas, shared, progress.own, poll)
         each = [totals(report.own) for report in reports]
         row = {name: sum(one[name] for one in each) for name in each[0]}
         error = next((report.error for report in reports if report.error), None)
         is_whole = not error and row["steps"] == progress.steps + sum(quotas)
         # Part of a round is worth keeping only if its steps cannot be taken again.
         if is_whole or (not self._job.description.restorable and row["steps"] > progress.steps):
-            progress.learner = self._merged(progress.learner, [report.change for report in reports])
+            progress.learner = self._merged(progress.learner, changes)
             progress.own = [report.own for report in reports]
             progress.curve.append(row | {"seconds": time.perf_counter() - self._began})
         if error and not interruption:
             raise error
 
     def _merged(self, learner: Any, changes: list[Arrays]) -> Any:
-        learner = state.load(learner, changes[0]) if len(changes) == 1 else state.merge(learner, changes)
-        learner.settle(len(changes))
+        if self._job.task.workers == 1:
+            learner = state.load(learner, changes[0])
+        else:
+            learner = state.merge(learner, changes)
+            learner.rebuild()
+        learner.settle()
         return learner
 
     def _checkpoint(self) -> None:

@@ -1,72 +1,121 @@
 """The workers of one run, and the environment services started beside them."""
 
-import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import Any, Self
 
-from ..core.arrays import Arrays
-from ..envs.environment import Environment
-from .backends import Backend, Handle, gather
+from ..agents.pooling import pooled
+from ..core.arrays import Arrays, Seeds
+from ..core.errors import WorkerLost
+from ..envs.environment import Environment, Session
+from .backends import Backend
+from .job import Job
 from .security import Credentials
-from .worker import Job, Report, Worker
+from .team import MOST_LOSSES, Team
+from .worker import MOST_DIRECT, Report, Worker
+
+_FAN_IN = 4
+_POOLING_SECONDS = 300.0
 
 
 class Crew:
     def __init__(self, backend: Backend, job: Job, env: Environment, env_servers: int, timeout: float | None) -> None:
-        self._backend, self._job = backend, job
-        self._handles: list[Handle] = []
-        self._workers: list[Handle] = []
-        self._env, self._env_servers, self._timeout = env, env_servers, timeout
+        self._backend, self._job, self._env, self._timeout = backend, job, env, timeout
+        self._credentials = Credentials.private(tls=not backend.private) if env_servers else Credentials()
+        self._shared_job, self._shared_env = backend.share(job), backend.share(env)
+        self._addresses: list[str] = []
+        serving = self._shared_env, self._credentials, backend.private, 8 + 4 * job.task.workers
+        self._servers = Team(backend, "Environment server", _EnvServer, lambda _: serving, env_servers, timeout)
+        self._workers = Team(backend, "Worker", Worker, self._worker_arguments, job.task.workers, timeout)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for handle in reversed(self._handles):
-            with contextlib.suppress(Exception):
-                handle.close()
+        self._workers.close()
+        self._servers.close()
 
     def prepare(self, own: Sequence[Arrays | None]) -> list[Arrays]:
         """Start everything, and return each worker's empty change."""
-        envs = [self._backend.share(env) for env in (self._serve() if self._env_servers else [self._env])]
-        job = self._backend.share(self._job)
-        self._workers = [self._start(Worker, job, envs[i % len(envs)], i) for i in range(len(own))]
-        return gather([worker.call("prepare", saved) for worker, saved in zip(self._workers, own, strict=True)])
+        self._addresses = self._servers.ask("address", [()] * len(self._servers))
+        return self._workers.ask("prepare", [(saved,) for saved in own], self._mend, self._mend_now)
 
     def run(
         self, number: int, steps: Sequence[int], shared: Arrays, own: Sequence[Arrays | None], poll: Callable[[], None]
-    ) -> list[Report]:
+    ) -> tuple[list[Report], list[Arrays]]:
+        """Each worker's report, and their changes. Whoever is lost is replaced, and takes the round again."""
         common = self._backend.share(shared)
-        calls = zip(self._workers, steps, own, strict=True)
-        return gather([worker.call("run", number, quota, common, saved) for worker, quota, saved in calls], poll)
+        calls = [(number, quota, common, saved) for quota, saved in zip(steps, own, strict=True)]
+
+        def watch() -> None:
+            poll()
+            self._mend()
+
+        losses = 0
+        while True:
+            reports = self._workers.ask("run", calls, watch, self._mend_now)
+            try:
+                if any(report.error for report in reports) and self._mend_now():
+                    raise WorkerLost("Environment servers keep being lost.")
+                return reports, self._pooled() if len(reports) > MOST_DIRECT else [one.change for one in reports]
+            except WorkerLost:
+                if (losses := losses + 1) >= MOST_LOSSES:
+                    raise
 
     def stop(self) -> None:
         """Ask the workers to end their round early."""
-        for worker in self._workers:
-            worker.stop()
+        self._workers.stop()
 
-    def _start(self, factory: Callable[..., object], *args: object) -> Handle:
-        self._handles.append(self._backend.start(factory, *args))
-        return self._handles[-1]
+    def _pooled(self) -> list[Arrays]:
+        """Pool the changes in a tree whose shape depends only on the number of workers."""
+        held = self._workers.hold("hand_over")
+        while len(held) > _FAN_IN:
+            held = [self._backend.apply(_pool, *held[i : i + _FAN_IN]) for i in range(0, len(held), _FAN_IN)]
+        return self._backend.fetch(held, _POOLING_SECONDS)
 
-    def _serve(self) -> list[Environment]:
-        """One environment for each worker to connect to, which together use all the services."""
+    def _mend_now(self) -> bool:
+        return self._mend(wait=True)
+
+    def _mend(self, wait: bool = False) -> bool:
+        """Replace any lost server, and with it the workers that are connected to it."""
+        if lost := self._servers.check(wait):
+            before, self._addresses = self._addresses, self._servers.ask("address", [()] * len(self._servers))
+            moved = {*lost, *(i for i, address in enumerate(before) if address != self._addresses[i])}
+            for worker in range(len(self._workers)):
+                if moved & set(self._servers_of(worker)):
+                    self._workers.restart(worker)
+        return bool(lost)
+
+    def _servers_of(self, worker: int) -> range:
+        """The workers together use all the servers."""
+        servers, workers = len(self._servers), len(self._workers)
+        return range(worker % min(servers, workers), servers, workers)
+
+    def _worker_arguments(self, worker: int) -> tuple[Any, ...]:
+        if not self._addresses:
+            return self._shared_job, self._shared_env, worker
         from .connection import DEFAULT_TIMEOUT, Endpoint
+
+        trust = dataclasses.replace(self._credentials, key=None)
+        tls, timeout = not self._backend.private, self._timeout or DEFAULT_TIMEOUT
+        endpoints = [Endpoint(self._addresses[i], tls, trust, timeout) for i in self._servers_of(worker)]
+        return self._shared_job, _Served(self._env.description.name, endpoints), worker
+
+
+def _pool(*changes: Arrays) -> Arrays:
+    return pooled(changes)
+
+
+class _Served(Environment):
+    """Servers that are first spoken to by the worker, which can wait for them or be replaced."""
+
+    def __init__(self, name: str, endpoints: list[Any]) -> None:
+        self._name, self._endpoints = name, endpoints
+
+    def open(self, seeds: Seeds) -> Session:
         from .env_client import RemoteEnvironment
 
-        private, workers = self._backend.private, self._job.task.workers
-        credentials, env = Credentials.private(tls=not private), self._backend.share(self._env)
-        sessions = 8 + 2 * workers
-        arguments = env, credentials, private, sessions
-        servers = [self._start(_EnvServer, *arguments) for _ in range(self._env_servers)]
-        trust = dataclasses.replace(credentials, key=None)
-        endpoints = [
-            Endpoint(address, not private, trust, self._timeout or DEFAULT_TIMEOUT)
-            for address in gather([server.call("address") for server in servers])
-        ]
-        name = self._env.description.name
-        return [RemoteEnvironment(name, endpoints[i::workers]) for i in range(min(workers, len(endpoints)))]
+        return RemoteEnvironment(self._name, self._endpoints).open(seeds)
 
 
 class _EnvServer:
@@ -83,6 +132,9 @@ class _EnvServer:
 
     def address(self) -> str:
         return self._server.address
+
+    def pulse(self) -> int:
+        return 0
 
     def stop(self) -> None:
         """It has no round to end."""

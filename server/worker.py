@@ -8,52 +8,23 @@ from typing import Any
 import numpy as np
 
 from ..agents import state
-from ..agents.learner import Task
-from ..agents.loop import EPISODES, MISSES, REGRET, REWARD, STEPS, IllegalAction, Trail, drive
-from ..agents.optimality import Audited
-from ..agents.parts.follower import PolicyGap
-from ..agents.registry import NAMES, Agent
-from ..agents.regret import Gaps
+from ..agents.loop import EPISODES, MISSES, REGRET, REWARD, STEPS, Trail, drive
 from ..core.arrays import Arrays, apart, prefixed, under
-from ..core.errors import IN_COMPILED_CODE, BellmeshError, ConnectionLost, EnvironmentFault, InputError
+from ..core.errors import BellmeshError, ConnectionLost, WorkerLost
 from ..core.streams import Use, spawn
-from ..envs.environment import Description, Environment, Session
+from ..envs.environment import Environment, Session
+from .job import Job
 
+MOST_DIRECT = 8
+"""The changes of more workers than this are pooled on their way to the coordinator."""
 _SLICE_SECONDS = 0.05
 _RETRY_WAITS = (0.0, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4)
 
 
 @dataclass(frozen=True)
-class Job:
-    """Everything that decides what a run learns, other than its length."""
-
-    description: Description
-    """The environment as this run may use it."""
-    agent: Agent
-    task: Task
-    seed: int
-    round_steps: int | None = None
-    gaps: Gaps | None = None
-    """Counts regret. The loop holds it, out of the learner's sight."""
-    audited: bool = False
-
-    def build(self) -> Any:
-        learner = self.agent.build(self.task)
-        return Audited.of(learner, self.task) if self.audited else learner
-
-    @property
-    def episode_steps(self) -> int | None:
-        """Exploring starts are only useful if episodes end, so they are cut at about the discount's horizon."""
-        objective = self.task.objective
-        if objective.horizon or not self.description.settable_states:
-            return objective.horizon
-        return round(max(10, 1 / max(0.01, 1 - objective.discount)))
-
-
-@dataclass(frozen=True)
 class Report:
-    change: Arrays
-    """What was learned. A lone worker sends its whole shared state instead."""
+    change: Arrays | None
+    """What was learned, unless the worker holds it for a tree of merges. A lone worker sends its whole state."""
     own: Arrays
     """The worker's own state, from which any worker can run its next round."""
     error: BellmeshError | None = None
@@ -75,6 +46,7 @@ class Worker:
         self._trail: Trail | None = None
         self._round: int | None = None
         self._slice = job.task.lanes
+        self._held: Arrays | None = None
         self._stopping = threading.Event()
 
     def prepare(self, own: Arrays | None) -> Arrays:
@@ -117,7 +89,19 @@ class Worker:
                 raise error
             snapshot = {}
             break
-        return Report(self._change(shared), self._own(snapshot), error)
+        self._held = self._change(shared)
+        return Report(self.hand_over() if self._job.task.workers <= MOST_DIRECT else None, self._own(snapshot), error)
+
+    def hand_over(self) -> Arrays:
+        """The last round's change."""
+        if (change := self._held) is None:
+            raise WorkerLost("A worker was replaced before its change was collected.")
+        self._held = None
+        return change
+
+    def pulse(self) -> int:
+        """From another thread: a number that moves while the work does."""
+        return 0 if self._trail is None else int(self._trail.tally[STEPS])
 
     def stop(self) -> None:
         """From another thread: end the round early."""
@@ -137,17 +121,7 @@ class Worker:
             self._trail = apart(self._new_trail(self._session))
 
     def _new_trail(self, session: Session) -> Trail:
-        job = self._job
-        seeds = spawn(job.seed, Use.LEARNER, job.task.lanes, self._index)
-        return Trail.of(
-            session.batch,
-            seeds,
-            job.episode_steps,
-            job.description.settable_states,
-            job.task.policy is None,
-            job.gaps,
-            job.task.deadline,
-        )
+        return self._job.trail(session, spawn(self._job.seed, Use.LEARNER, self._job.task.lanes, self._index))
 
     def _resume(self, own: Arrays | None) -> None:
         """Return to a saved state, or with none to the beginning."""
@@ -184,17 +158,8 @@ class Worker:
 
     def _interact(self, steps: int, restarts: int) -> int:
         assert self._session and self._trail is not None
-        try:
+        with self._job.blame(self._learner):
             return drive(self._session, self._learner, self._trail, steps, restarts)
-        except IllegalAction:
-            raise InputError(f"{self._job.agent.name} chose an action that is not legal.") from None
-        except EnvironmentFault as fault:
-            if IN_COMPILED_CODE not in str(fault) or self._job.agent.name in NAMES:
-                raise
-            raise BellmeshError(str(fault).replace(" raised ", f" or {self._job.agent.name} raised ", 1)) from fault
-        except PolicyGap:
-            stuck = next(array for path, array in state.scratch(self._learner).items() if path.endswith("policy.stuck"))
-            raise InputError(self._job.task.policy.complaint(int(stuck[0]), self._job.description)) from None
 
     def _snapshot(self) -> Arrays:
         assert self._session and self._trail is not None

@@ -147,9 +147,8 @@ class ADP(NamedTuple):
     def grown(self, steps: int) -> "ADP":
         return self._replace(counts=self.counts.grown(steps))
 
-    def settle(self, workers: int) -> None:
-        if workers > 1:
-            _rebuild(self)
+    def rebuild(self) -> None:
+        _rebuild(self)
 
     def estimate(self, task: Task) -> Estimate:
         return self.counts.solved(task, self.q)

@@ -130,8 +130,8 @@ class UCRL2(NamedTuple):
     def grown(self, steps: int) -> "UCRL2":
         return self._replace(counts=self.counts.grown(steps))
 
-    def settle(self, workers: int) -> None:
-        if workers > 1 and self.steps[0]:
+    def rebuild(self) -> None:
+        if self.steps[0]:
             self.due[:] = 2 * self.counts.visits
             self.progress[:] = 0, _MOST_SWEEPS
             _plan(self._replace(budget=self.budget._replace(seconds=0.0)))

@@ -19,6 +19,7 @@ from ..state import Derived, Summed, part
 NONE = -1
 # The columns of `Counts.edges`. SAME_PAIR and SAME_TARGET link to the next edge of a list, or are NONE.
 STATE, ACTION, TARGET, SAME_PAIR, SAME_TARGET = range(5)
+_TOTALS = "visits", "reward"
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -142,15 +143,14 @@ class Counts(NamedTuple):
         """How much of the old counts was forgotten, and what was added to the rest."""
         faded, known = self.faded.reshape(-1), base["used"][0]
         pairs = np.flatnonzero((self.visits != base["visits"]) | (self.faded != 1))
-        added = {
-            name: getattr(self, name).flat[pairs] - faded[pairs] * base[name].flat[pairs]
-            for name in ("visits", "reward")
-        }
+        added = [getattr(self, name).flat[pairs] - faded[pairs] * base[name].flat[pairs] for name in _TOTALS]
+        halvings = -np.log2(np.maximum(faded[pairs], 2.0**-126))
         by = self.times[: self.used[0]].copy()
         by[:known] -= base["times"][:known] * self._of_edges(self.faded)[:known]
-        index = np.flatnonzero(by)
-        edges = np.ascontiguousarray(self.edges[index, : TARGET + 1])
-        return {"pairs": pairs, "faded": faded[pairs], **added, "edges": edges, "by": by[index]}
+        state, action, target = self.edges[(changed := np.flatnonzero(by)), : TARGET + 1].T.astype(np.int64)
+        order = np.argsort(keys := (state * self.visits.shape[1] + action) * (self.end() + 1) + target)
+        found = {"pairs.index": pairs, "pairs.by": np.column_stack([*added, halvings])}
+        return found | {"edges.index": keys[order], "edges.by": by[changed[order], None]}
 
     def _of_edges(self, of_pairs: Array) -> Any:
         return (
@@ -162,16 +162,16 @@ class Counts(NamedTuple):
     def merge(self, changes: Sequence[Arrays]) -> "Counts":
         faded = np.ones(self.visits.shape)
         for one in changes:
-            faded.flat[one["pairs"]] *= one["faded"]
+            faded.flat[one["pairs.index"]] *= 0.5 ** one["pairs.by"][:, -1]
         self.times[: self.used[0]] *= self._of_edges(faded)
-        for name in ("visits", "reward"):
+        for column, name in enumerate(_TOTALS):
             getattr(self, name)[:] *= faded
             for one in changes:
-                getattr(self, name).reshape(-1)[one["pairs"]] += one[name]
+                getattr(self, name).reshape(-1)[one["pairs.index"]] += one["pairs.by"][:, column]
         merged = self
         for one in changes:
-            done = 0
-            while (done := _add_edges(merged, read_only(one["edges"]), read_only(one["by"]), done)) < len(one["by"]):
+            done, keys = 0, read_only(one["edges.index"])
+            while (done := _add_edges(merged, keys, read_only(one["edges.by"]), done)) < len(keys):
                 merged = merged.grown(1)
         return merged
 
@@ -186,8 +186,8 @@ class Counts(NamedTuple):
                 found, q = plan(model, task.objective), np.zeros(tried.shape)
                 q[model.pair_state, model.action] = found.q_values()
                 reached = np.where(tried.any(axis=1), found.values, np.nan)
-                return Estimate(reached, found.actions, np.where(tried, q, np.nan))
-        return Estimate.greedy(otherwise, tried)
+                return Estimate(reached, found.actions, np.where(tried, q, np.nan), self.visits.sum(axis=1))
+        return Estimate.greedy(otherwise, self.visits)
 
     def model(self, task: Task) -> MDP | None:
         """The model that the counts estimate, or None before any step.
@@ -222,9 +222,11 @@ def _rehash(counts: Counts) -> None:
 
 
 @kernel
-def _add_edges(counts: Counts, edges: Ints, by: Floats, done: int) -> int:
+def _add_edges(counts: Counts, keys: Ints, by: Floats, done: int) -> int:
     """Continue from `done` while there is room, and return how many are done then."""
     while done < len(by) and counts.has_room(1):
-        counts.times[counts.edge(edges[done, STATE], edges[done, ACTION], edges[done, TARGET])] += by[done]
+        pair, target = divmod(keys[done], counts.end() + 1)
+        state, action = divmod(pair, counts.visits.shape[1])
+        counts.times[counts.edge(state, action, target)] += by[done, 0]
         done += 1
     return done

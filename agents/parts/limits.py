@@ -53,8 +53,9 @@ class RewardRange(NamedTuple):
         return (float(self.seen[1]) if self.seen[1] > -np.inf else 0.0) + self.spread()
 
     def change(self, base: Arrays) -> Arrays:
-        return {"seen": self.seen.copy()}
+        return {"seen": self.seen[None].copy()}
 
     def merge(self, changes: Sequence[Arrays]) -> "RewardRange":
-        self.seen[:] = min(one["seen"][0] for one in changes), max(one["seen"][1] for one in changes)
+        low, high = np.concatenate([one["seen"] for one in changes]).T
+        self.seen[:] = low.min(), high.max()
         return self

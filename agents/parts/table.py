@@ -26,12 +26,16 @@ class Stepping:
     memory: float | None = None
     """Rest on about this many recent visits, for a world that changes: the step size stays above 1 / memory."""
 
+    def halving(self, task: Task) -> float:
+        halving = 1 / max(0.01, 1 - task.objective.discount) if self.step_halving is None else float(self.step_halving)
+        in_range("step_halving", halving, 1)
+        return halving
+
     def schedule(self, task: Task) -> "StepSize":
         if self.step_size is not None:
             in_range("step_size", self.step_size, 1e-12, 1)
             return StepSize(0.0, 1.0, float(self.step_size))
-        halving = 1 / max(0.01, 1 - task.objective.discount) if self.step_halving is None else float(self.step_halving)
-        in_range("step_halving", halving, 1)
+        halving = self.halving(task)
         if self.memory is not None:
             in_range("memory", self.memory, 1)
         return StepSize(halving * task.workers, (halving - 1) * task.workers, 1 / (self.memory or np.inf))
@@ -94,7 +98,7 @@ class Table(NamedTuple):
         index = index[: _touched(self.values.reshape(-1), self.visits.reshape(-1), *old, index)]
         report = np.empty((len(index), 4))
         _report(self, index, self.values.reshape(-1), self.visits.reshape(-1), *old, report)
-        return {"index": index, "report": report}
+        return {"entries.index": index, "entries.by": report}
 
     def merge(self, changes: Sequence[Arrays]) -> "Table":
         """Add the workers' changes to each entry, scaled to be no more than one learner would have moved it.
@@ -102,7 +106,7 @@ class Table(NamedTuple):
         Two limits apply: the step sizes that one learner would have had for all the visits, and a full
         step to the workers' mean target.
         """
-        reports = [(read_only(one["index"]), read_only(one["report"])) for one in changes]
+        reports = [(read_only(one["entries.index"]), read_only(one["entries.by"])) for one in changes]
         values, visits = self.values.reshape(-1), self.visits.reshape(-1)
 
         def merge_entries(begin: int, end: int) -> None:

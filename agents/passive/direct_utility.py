@@ -54,4 +54,4 @@ class DirectUtility(NamedTuple):
             self.length[lane] = 0
 
     def estimate(self, task: Task) -> Estimate:
-        return Estimate(np.where(self.mean.visits > 0, self.mean.values, np.nan)[:, 0])
+        return Estimate.passive(self.mean.values, self.mean.visits)

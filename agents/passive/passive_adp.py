@@ -38,6 +38,6 @@ class PassiveADP(NamedTuple):
     def estimate(self, task: Task) -> Estimate:
         visits = self.counts.visits.sum(axis=1)
         if (model := self.counts.model(task)) is None:
-            return Estimate(visits + np.nan)
+            return Estimate.passive(visits, visits)
         followed = Policy.stochastic(self.counts.visits / np.where(visits > 0, visits, 1)[:, None])
-        return Estimate(np.where(visits > 0, evaluate(model, task.objective, followed).values, np.nan))
+        return Estimate.passive(evaluate(model, task.objective, followed).values, visits)

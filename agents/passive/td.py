@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ...core.streams import Stream
 from ..learner import Estimate, Needs, Task, Transition, learner, target
 from ..parts.follower import Follower
@@ -36,4 +34,4 @@ class TD(NamedTuple):
         self.traces.update(self.v, lane, step.state, 0, target(step, self.discount, self.v.values[step.next_state, 0]))
 
     def estimate(self, task: Task) -> Estimate:
-        return Estimate(np.where(self.v.visits > 0, self.v.values, np.nan)[:, 0])
+        return Estimate.passive(self.v.values, self.v.visits)

@@ -28,7 +28,9 @@ class ActorCritic(NamedTuple):
     def build(cls, task: Task, exploring: Exploring, stepping: Stepping) -> "ActorCritic":
         critic = Table.of(task, stepping, (task.shape[0], 1), exploring.optimism)
         rule = exploring.rule(task, on_policy=True, default="softmax")
-        return cls(critic, Table.of(task, stepping, task.shape), rule, task.objective.discount)
+        # Preferences do not build on themselves, as values do, so their step size can fall sooner and average more.
+        sooner = dataclasses.replace(stepping, step_halving=stepping.halving(task) ** 0.5)
+        return cls(critic, Table.of(task, sooner, task.shape), rule, task.objective.discount)
 
     def act(self, lane: int, state: int, legal: Any, rng: Stream) -> Any:
         return self.explore.choose(state, self.actor.values[state], legal, rng)
@@ -41,7 +43,7 @@ class ActorCritic(NamedTuple):
         self.explore.observe(step)
 
     def estimate(self, task: Task) -> Estimate:
-        found = Estimate.greedy(self.critic.values + self.actor.values, self.actor.visits > 0)
+        found = Estimate.greedy(self.critic.values + self.actor.values, self.actor.visits)
         return dataclasses.replace(
             found, values=np.where(self.critic.visits[:, 0] > 0, self.critic.values[:, 0], found.values)
         )

@@ -34,7 +34,7 @@ class QLearning(NamedTuple):
         self.explore.observe(step)
 
     def estimate(self, task: Task) -> Estimate:
-        return Estimate.greedy(self.q.values, self.q.visits > 0)
+        return Estimate.greedy(self.q.values, self.q.visits)
 
 
 @learner
@@ -66,6 +66,6 @@ class DoubleQ(NamedTuple):
         self.explore.observe(step)
 
     def estimate(self, task: Task) -> Estimate:
-        values, tried = (array.reshape(-1, 2, array.shape[1]) for array in (self.q.values, self.q.visits > 0))
-        sides = tried.sum(axis=1)
-        return Estimate.greedy((values * tried).sum(axis=1) / np.maximum(1, sides), sides > 0)
+        values, visits = (array.reshape(-1, 2, array.shape[1]) for array in (self.q.values, self.q.visits))
+        mean = (values * (visits > 0)).sum(axis=1) / np.maximum(1, (visits > 0).sum(axis=1))
+        return Estimate.greedy(mean, visits.sum(axis=1))

@@ -62,7 +62,7 @@ class Sarsa(NamedTuple):
         self.explore.observe(step)
 
     def estimate(self, task: Task) -> Estimate:
-        return Estimate.greedy(self.q.values, self.q.visits > 0)
+        return Estimate.greedy(self.q.values, self.q.visits)
 
 
 @learner
@@ -87,4 +87,4 @@ class ExpectedSarsa(NamedTuple):
         self.explore.observe(step)
 
     def estimate(self, task: Task) -> Estimate:
-        return Estimate.greedy(self.q.values, self.q.visits > 0)
+        return Estimate.greedy(self.q.values, self.q.visits)

@@ -1,0 +1,109 @@
+"""What a learner is set to do, in a form that can be sent to a worker."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ..agents import state
+from ..agents.learner import Task
+from ..agents.loop import IllegalAction, Trail
+from ..agents.optimality import Audited
+from ..agents.parts.follower import PolicyGap
+from ..agents.registry import NAMES, Agent
+from ..agents.regret import Gaps
+from ..core.arrays import Seeds
+from ..core.errors import IN_COMPILED_CODE, BellmeshError, EnvironmentFault, InputError
+from ..core.fingerprint import fingerprint
+from ..envs.environment import Description, Session
+
+_FIRST_ROUND = 256
+_GROWTH = 1 / 8
+_MOST_TICKS = 2**19
+_LONGEST_PYTHON_ROUND = 2**16
+
+
+@dataclass(frozen=True)
+class Job:
+    """Everything that decides what a run learns, other than its length."""
+
+    description: Description
+    """The environment as this run may use it."""
+    agent: Agent
+    task: Task
+    seed: int
+    round_steps: int | None = None
+    gaps: Gaps | None = None
+    """Counts regret. The loop holds it, out of the learner's sight."""
+    audited: bool = False
+
+    def build(self) -> Any:
+        learner = self.agent.build(self.task)
+        return Audited.of(learner, self.task) if self.audited else learner
+
+    def trail(self, session: Session, seeds: Seeds) -> Trail:
+        task, settable = self.task, self.description.settable_states
+        return Trail.of(
+            session.batch, seeds, self.episode_steps, settable, task.policy is None, self.gaps, task.deadline
+        )
+
+    @property
+    def episode_steps(self) -> int | None:
+        """Exploring starts are only useful if episodes end, so they are cut at about the discount's horizon."""
+        objective = self.task.objective
+        if objective.horizon or not self.description.settable_states:
+            return objective.horizon
+        return round(max(10, 1 / max(0.01, 1 - objective.discount)))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What must be the same for its work to be continued."""
+        task, policy = self.task, self.task.policy
+        return {
+            "agent": self.agent.name,
+            "agent_options": self.agent.options,
+            "agent_identity": self.agent.identity,
+            "policy_identity": policy and fingerprint(policy.first, policy.action, policy.probability),
+            "spaces": [str(task.observations), str(task.actions)],
+            "objective": str(task.objective),
+            "mode": task.mode,
+            "deadline": task.deadline,
+            "gap_by_sampling": self.audited,
+            "seed": self.seed,
+            "workers": task.workers,
+            "lanes": task.lanes,
+            "round_steps": self.round_steps,
+        }
+
+    def next_round(self, done: int) -> int:
+        """Each worker's steps in the round that follows `done` steps in all.
+
+        Long rounds waste the workers and short ones waste the clock, so they start short and grow. They never
+        depend on the clock or on the length of the run, which is why a run can be repeated and extended exactly.
+        """
+        task = self.task
+        # A merge passes over the whole state, so a round is never tiny beside that.
+        size = 2 * math.prod(task.shape)
+        longest = min(self.agent.cls.needs.longest_round, _MOST_TICKS * task.lanes)
+        if not self.description.compiled:
+            longest, size = min(longest, _LONGEST_PYTHON_ROUND), size // 256
+        steps = max(
+            _FIRST_ROUND, size // (8 * task.workers), min(max(longest, size), int(_GROWTH * done / task.workers))
+        )
+        return -(-(self.round_steps or steps) // task.lanes) * task.lanes
+
+    @contextlib.contextmanager
+    def blame(self, learner: Any) -> Iterator[None]:
+        """Put the agent's name, or the policy's state, to what the loop raises in the block."""
+        try:
+            yield
+        except IllegalAction:
+            raise InputError(f"{self.agent.name} chose an action that is not legal.") from None
+        except EnvironmentFault as fault:
+            if IN_COMPILED_CODE not in str(fault) or self.agent.name in NAMES:
+                raise
+            raise BellmeshError(str(fault).replace(" raised ", f" or {self.agent.name} raised ", 1)) from fault
+        except PolicyGap:
+            stuck = next(array for path, array in state.scratch(learner).items() if path.endswith("policy.stuck"))
+            raise InputError(self.task.policy.complaint(int(stuck[0]), self.description)) from None
