@@ -30,6 +30,8 @@ class Task:
     """The `Policy` that a passive learner follows."""
     deadline: float | None = None
     """The seconds allowed from an observation to its action."""
+    seed: int = 0
+    """For whatever a learner draws as it is built. It is the same for all the workers."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -88,6 +90,12 @@ class Estimate:
     @classmethod
     def passive(cls, values: Floats, visits: Floats) -> "Estimate":
         return cls(np.where(visits > 0, values, np.nan).ravel(), visits=visits.ravel())
+
+
+def rms_error(estimate: Estimate, truth: Floats) -> float:
+    """Over the states that have both an estimate and a true value."""
+    errors = estimate.values - truth
+    return float(np.sqrt(np.mean(errors[known] ** 2))) if (known := ~np.isnan(errors)).any() else np.nan
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,10 @@ class Agent:
 
     @classmethod
     def named(cls, agent: Any, options: Mapping[str, Any] | None = None) -> "Agent":
+        return cls.located(agent).with_options(options or {})
+
+    @classmethod
+    def located(cls, agent: Any) -> "Agent":
         """From a built-in name, `file.py:Name` or a `@learner` class."""
         if not isinstance(agent, str):
             name, code = getattr(agent, "__qualname__", repr(agent)), agent
@@ -56,7 +60,10 @@ class Agent:
             raise unknown("agent", agent, NAMES)
         if not (inspect.isclass(target_of(code)) and hasattr(target_of(code), "needs")):
             raise InputError(f"{name} is not a learner. Decorate its class with @bellmesh.learner.")
-        return cls(name, code, option_tools.checked(target_of(code).build, options or {}, name, skip=1))
+        return cls(name, code, {})
+
+    def with_options(self, options: Mapping[str, Any]) -> "Agent":
+        return Agent(self.name, self.code, option_tools.checked(self.cls.build, options, self.name, skip=1))
 
     @property
     def cls(self) -> Any:

@@ -12,7 +12,9 @@ from ..core.arrays import Floats, Ints, read_only
 from ..core.errors import InputError
 from ..core.kernels import kernel
 from ..core.objective import Objective
+from ..envs.environment import Environment
 from ..envs.model import MDP
+from .learner import Task
 from .planning.planner import plan
 from .planning.problem import Problem
 
@@ -40,6 +42,16 @@ class Gaps(NamedTuple):
         while tick >= self.until[phase]:
             phase += 1
         return float(self.table[phase, min(age, self.table.shape[1] - 1), state, action])
+
+
+def gaps_for(env: Environment, task: Task) -> tuple[Gaps | None, list[str]]:
+    """What counts regret, where it applies: online, in control of a known model. Otherwise any reason to give."""
+    if task.mode != "online" or task.policy is not None or not env.phases():
+        return None, []
+    try:
+        return Gaps.of(env.phases(), task.objective), []
+    except InputError as error:
+        return None, [str(error)]
 
 
 def _gaps(model: MDP, objective: Objective) -> Floats:

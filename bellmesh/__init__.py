@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .agents.state import Summed as Summed
     from .agents.state import part as part
     from .checking import check as check
+    from .comparing import compare as compare
     from .core.errors import BellmeshError as BellmeshError
     from .core.errors import EnvironmentFault as EnvironmentFault
     from .core.errors import InputError as InputError
@@ -41,7 +42,9 @@ if TYPE_CHECKING:
     from .evaluating import Evaluation as Evaluation
     from .evaluating import evaluate as evaluate
     from .listing import catalogue as catalogue
+    from .reports.page import report as report
     from .runs import Run as Run
+    from .scores import Comparison as Comparison
     from .server.resolve import make as make
     from .serving import RemoteEnv as RemoteEnv
     from .serving import serve_env as serve_env
@@ -74,6 +77,9 @@ _HOMES = {
     "serving_agent": "export_log serve_agent",
     "solving": "Solution solve",
     "runs": "Run",
+    "comparing": "compare",
+    "scores": "Comparison",
+    "reports.page": "report",
     "training": "train",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}

@@ -18,7 +18,7 @@ import bellmesh
 
 from . import cli_options as o
 from . import display
-from .core.errors import BellmeshError
+from .core.errors import BellmeshError, unknown
 from .server.interrupts import Terminated
 
 _DRAIN_SECONDS = 10.0
@@ -89,9 +89,7 @@ def train(
     deadline: Annotated[
         float | None, Option(metavar="SECONDS", help="Online: the time allowed for each action.")
     ] = None,
-    policy: Annotated[
-        str | None, Option("--policy", metavar="POLICY", help=f"For a passive agent. {o.POLICY_HELP}")
-    ] = None,
+    policy: o.PassivePolicy = None,
     discount: o.Discount = None,
     horizon: o.Horizon = None,
     average: o.Average = False,
@@ -136,6 +134,77 @@ def evaluate(
 ) -> None:
     """Find what a policy is worth: exactly on a known model, otherwise with an interval."""
     _show(context, bellmesh.evaluate, display.evaluation_text, progress=True)
+
+
+@app.command()
+def compare(
+    context: Context,
+    env: o.Env,
+    agent: Annotated[list[str], Option(metavar="NAME", help="A built-in learner or FILE.py:Name. Give it for each.")],
+    seeds: Annotated[int, Option(parser=o.count, metavar="N", help="How many independent runs of each.")],
+    steps: Annotated[int, Option(parser=o.count, metavar="N", help="For each seed.")],
+    env_options: o.EnvOptions = None,
+    agent_options: Annotated[
+        list[str] | None,
+        Option("-a", "--agent-option", metavar="[AGENT.]KEY=V1,V2", help="An option, or a list of values to sweep."),
+    ] = None,
+    mode: Annotated[str, Option(metavar="offline|online")] = "online",
+    policy: o.PassivePolicy = None,
+    discount: o.Discount = None,
+    horizon: o.Horizon = None,
+    average: o.Average = False,
+    seed: o.Seed = 0,
+    workers: o.Workers = 1,
+    backend: o.Backend = None,
+    address: o.Address = None,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Run only every N-th seed, from I. `report` joins them.")
+    ] = None,
+    timeout: o.Timeout = None,
+    out: o.Out = None,
+    config: o.Config = None,
+    json: o.Json = False,
+) -> None:
+    """Compare agents over many independent seeds."""
+    if failed := _show(context, bellmesh.compare, display.comparison_text, progress=True).failed:
+        raise BellmeshError(f"{display.plural(len(failed), 'run')} failed.")
+
+
+@app.command()
+def report(
+    context: Context,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Any run folder.")],
+    json: o.Json = False,
+) -> None:
+    """Write one HTML page, and its pictures, into a run folder. Join a comparison's shards."""
+    _show(context, bellmesh.report, display.report_text)
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def launch(
+    context: Context,
+    job: Annotated[Path, typer.Argument(metavar="JOB.toml", help="Its `command` is train by default.")],
+    node: Annotated[
+        list[str] | None, Option(metavar="COMMAND", help="A command that runs `bellmesh node` on another machine.")
+    ] = None,
+    host: Annotated[str | None, Option(metavar="IP", help="This machine, as those nodes reach it.")] = None,
+) -> None:
+    """Run a job file on Ray: on this machine, or on nodes that last as long as the job. Other options go to the job."""
+    command = str(o.read_job(job).get("command", "train"))
+    if command not in o.CLUSTER_COMMANDS:
+        raise unknown(f"command in {job.name}:", command, o.CLUSTER_COMMANDS)
+    from .server.nodes import cluster
+
+    with cluster(node, host) if node else contextlib.nullcontext():
+        app([command, "--config", str(job), "--backend", "ray", *context.args], prog_name="bellmesh")
+
+
+@app.command()
+def node(cpus: Annotated[int | None, Option(help="By default, all that this process may use.")] = None) -> None:
+    """Be a node of a cluster that `launch` starts, until standard input closes."""
+    from .server.nodes import serve_as_node
+
+    serve_as_node(cpus)
 
 
 @app.command()

@@ -13,6 +13,7 @@ from .core.files import read_bytes
 from .core.options import parse_pairs
 
 POLICY_HELP = "A run folder, a CSV file, FILE.py:function, optimal or uniform."
+CLUSTER_COMMANDS = ("train", "compare")
 _TABLES = ("env_options", "agent_options")
 
 
@@ -41,6 +42,8 @@ def _load_job(context: typer.Context, path: Path | None) -> None:
     if path is None:
         return
     job = read_job(path)
+    if (command := job.pop("command", context.command.name)) != context.command.name:
+        raise InputError(f"{path.name} is a job for `{command}`, not for `{context.command.name}`.")
     known = {parameter.name: parameter for parameter in context.command.params if parameter.name != "config"}
     for key, value in job.items():
         if key not in known:
@@ -79,6 +82,7 @@ EnvOptions = Annotated[
 AgentOptions = Annotated[
     list[str] | None, Option("-a", "--agent-option", metavar="KEY=VALUE", help="An option of the agent.")
 ]
+PassivePolicy = Annotated[str | None, Option("--policy", metavar="POLICY", help=f"For a passive agent. {POLICY_HELP}")]
 Discount = Annotated[
     float | None, Option(help="By default the environment's own, else 0.99. 1 is the total until the end.")
 ]
@@ -94,7 +98,8 @@ Config = Annotated[
 ]
 Mode = Annotated[str | None, Option(metavar="offline|online", help="By default offline for a simulator.")]
 Timeout = Annotated[
-    float | None, Option(metavar="SECONDS", help="The longest wait for a server's reply. [default: 60]")
+    float | None,
+    Option(metavar="SECONDS", help="The longest wait for a server's reply or a worker's step. [default: 60]"),
 ]
 Workers = Annotated[int, Option(help="How many work in parallel.")]
 Backend = Annotated[str | None, Option(metavar="local|ray", help="Threads or Ray actors. [default: local]")]

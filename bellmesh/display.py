@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from .checking import Checkup
     from .core.intervals import Interval
     from .evaluating import Evaluation
+    from .reports.page import Report
     from .results import Result, Tables
     from .runs import Run
+    from .scores import Comparison
     from .solving import Solution
 
 _ARROWS = {"up": "↑", "right": "→", "down": "↓", "left": "←"}
@@ -71,6 +73,32 @@ def evaluation_text(evaluation: "Evaluation") -> str:
     )
 
 
+def comparison_text(comparison: "Comparison") -> str:
+    tables = [comparison_rows(comparison, part) for part in ("agents", "differences") if getattr(comparison, part)]
+    failed = [f"{one['agent']}, seed {one['seed']}: {one['error']}" for one in comparison.failed[:_MOST_ROWS]]
+    more = [f"... and {len(comparison.failed) - len(failed):,} more: see --json."] * (
+        len(comparison.failed) > len(failed)
+    )
+    return paragraphs(
+        comparison,
+        f"{plural(comparison.seeds, 'seed')} of {comparison.steps:,} steps in {comparison.seconds:.3g} s. "
+        "Means, with 95% intervals:",
+        *(aligned(rows, left=(0, 1, 2)) for rows in tables),
+        *["\n".join(["Failed, and left out of the means:", *failed, *more])] * bool(failed),
+    )
+
+
+def comparison_rows(comparison: "Comparison", part: str) -> list[list[str]]:
+    entries = getattr(comparison, part)
+    heading = [measure_name(measure, comparison.costs) for measure in next(iter(entries.values()))]
+    rows = [[label, *map(interval_text, measures.values())] for label, measures in entries.items()]
+    return [["agent" if part == "agents" else "paired difference", *heading], *rows]
+
+
+def measure_name(measure: str, costs: bool) -> str:
+    return {"total_reward": "total cost" if costs else "total reward", "rms_error": "RMS error"}.get(measure, measure)
+
+
 def interval_text(interval: "Interval", exact: bool = False) -> str:
     if exact:
         return f"{number(interval.mean)} (error at most {rounded_up(interval.high - interval.mean)})"
@@ -81,6 +109,11 @@ def verdict_text(difference: "Interval", costs: bool) -> str:
     if difference.low <= 0 <= difference.high:
         return "Neither policy is shown to be better."
     return f"The policy is {'better' if (difference.mean < 0) == costs else 'worse'} than the other."
+
+
+def report_text(report: "Report") -> str:
+    joined = [comparison_text(report.comparison)] if report.comparison else []
+    return "\n\n".join([*joined, f"Wrote {report.page} and {plural(len(report.pictures), 'picture')}."])
 
 
 def checkup_text(checkup: "Checkup") -> str:
@@ -108,12 +141,10 @@ def tables_text(result: "Tables") -> str:
 
     model = result.env.model
     if model is not None and model.grid is not None and max(model.grid.shape) <= _LARGEST_GRID:
-        ending = set() if model.terminal is None else _exits(model)
+        ending = model.exits
 
         def cell(state: int) -> str:
-            return (
-                f"{number(result.values[state], '.3f')} {' ' if state in ending else _ARROWS.get(action(state), ' ')}"
-            )
+            return f"{number(result.values[state], '.3f')} {' ' if ending[state] else _ARROWS.get(action(state), ' ')}"
 
         return aligned([[cell(state) if state >= 0 else "#   " for state in row] for row in model.grid.tolist()])
     rows = [[states.label(s), number(result.values[s]), action(s)] for s in range(min(states.size, _MOST_ROWS))]
@@ -171,9 +202,3 @@ def progress_bar(wanted: bool) -> Iterator[Callable[[float], None] | None]:
 
 def _indented(text: str) -> list[str]:
     return textwrap.wrap(text, 110, initial_indent=" " * 6, subsequent_indent=" " * 6)
-
-
-def _exits(model: Any) -> set[int]:
-    """The states in which every action ends the episode."""
-    first = model.first_outcome[model.first_pair]
-    return {state for state in range(model.states.size) if model.terminal[first[state] : first[state + 1]].all()}

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from .agents.planning.planner import Plan
-from .core.arrays import Array, Floats, Ints
+from .core.arrays import Array, Arrays, Floats, Ints
 from .core.spaces import Finite, start_of
 from .envs.environment import Environment
 from .server.run_folder import POLICY, RESULT, RunFolder
 
+VIEW = "view.npz"
 HIDDEN = {"hidden": True}
 OPTIONAL = {"optional": True}
 
@@ -26,7 +27,6 @@ class Result:
     seconds: float
     """The wall time of the work itself, without start-up and compilation."""
     notes: tuple[str, ...] = ()
-    env: Environment = field(repr=False, metadata=HIDDEN)
 
     def to_json(self) -> dict[str, Any]:
         """The object that `--json` prints. A number that is not finite becomes null."""
@@ -48,6 +48,7 @@ class Result:
 class Tables(Result):
     """A result with a value for each state and, unless it is passive, a policy."""
 
+    env: Environment = field(repr=False, metadata=HIDDEN)
     values: Floats = field(default=None, metadata=OPTIONAL)  # type: ignore[arg-type]
     """In state order. NaN where there is none."""
     policy: Ints | None = field(default=None, metadata=OPTIONAL)
@@ -81,6 +82,8 @@ class Tables(Result):
             columns = {"state": names_of(states, state), "action": names_of(actions, self.actions.ravel())}
             with folder.writing(POLICY) as file:
                 write_csv(file, {"step": step} | columns if self.actions.ndim > 1 else columns)
+        if self.values is not None:
+            folder.write_arrays(VIEW, self._view())
         if (entries := self._q_entries()) is not None:
             with folder.writing("q_values.csv") as file:
                 write_csv(
@@ -88,6 +91,15 @@ class Tables(Result):
                     {"state": names_of(states, entries[0]), "action": names_of(actions, entries[1]), worth: entries[2]},
                 )
         super().save(folder)
+
+    def _view(self) -> Arrays:
+        """What a report draws."""
+        found: Arrays = {"values": self.values}
+        if (model := self.env.model) is not None and model.grid is not None:
+            found["grid"] = model.grid
+            if self.policy is not None:
+                found["moves"] = np.where(model.exits, -1, self.policy)
+        return found
 
     def _q_entries(self) -> tuple[Ints, Ints, Floats] | None:
         """The states, actions and values of the pairs that have one."""

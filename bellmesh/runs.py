@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .agents.learner import Estimate
+from .agents.learner import Estimate, rms_error
 from .agents.planning import planner
 from .agents.policy import Policy
 from .core.arrays import Arrays, Floats, Ints
@@ -54,6 +54,9 @@ class Run(Tables):
         with folder.writing("curve.csv") as file:
             write_csv(file, self.curve)
         super().save(folder)
+
+    def _view(self) -> Arrays:
+        return super()._view() | ({} if self.estimate.visits is None else {"visits": self.estimate.visits})
 
     def _q_entries(self) -> tuple[Ints, Ints, Floats] | None:
         if self.estimate.q is None:
@@ -112,10 +115,8 @@ def _scored(run: Run, job: Job) -> Run:
         exact = planner.evaluate(models[-1], objective, policy or Policy.deterministic(np.asarray(run.actions)))
         planner.require_value(exact, "the policy")
         found["policy_value"] = shown(run.env, exact.start_value)
-        if policy and len(
-            errors := (run.estimate.values - exact.values)[~np.isnan(run.estimate.values + exact.values)]
-        ):
-            found["rms_error"] = math.sqrt(np.mean(errors**2))
+        if policy:
+            found["rms_error"] = rms_error(run.estimate, exact.values)
     except InputError as error:
         found["notes"] += (str(error),)
     return dataclasses.replace(run, **found)

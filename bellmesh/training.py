@@ -12,13 +12,13 @@ from .agents.learner import Task
 from .agents.optimality import gap_finder
 from .agents.policy_sources import load_table
 from .agents.registry import Agent
-from .agents.regret import Gaps
+from .agents.regret import gaps_for
 from .core.errors import InputError
 from .core.objective import choose_objective
-from .core.options import in_range
+from .core.options import count_of, in_range
 from .envs.environment import Description, Environment, Mode, in_mode
 from .runs import Run, run_of
-from .server.backends import open_backend
+from .server.backends import MAX_WORKERS, open_backend
 from .server.coordinator import Coordinator, Progress
 from .server.crew import Crew
 from .server.job import Job
@@ -26,7 +26,6 @@ from .server.resolve import resolve
 from .server.run_folder import FINAL, RunFolder, read_arrays
 
 DEFAULT_STEPS = 1_000_000
-MAX_WORKERS = 4096
 # The gap is looked at each time that the steps have grown by this factor.
 _GAP_CHECKS = 1.25
 
@@ -82,18 +81,16 @@ def train(
         lanes,
         int(workers),
         deadline=deadline,
+        seed=int(seed),
     )
     if policy is not None:
         task = dataclasses.replace(task, policy=load_table(policy, environment, objective))
     job = Job(
         description, learner, task, int(seed), round_steps, audited=until_gap is not None and not environment.model
     )
-    progress, notes = Progress.of(job), []
-    if description.mode == "online" and policy is None and environment.phases():
-        try:
-            job = dataclasses.replace(job, gaps=Gaps.of(environment.phases(), objective))
-        except InputError as error:
-            notes.append(str(error))
+    progress = Progress.of(job)
+    gaps, notes = gaps_for(environment, task)
+    job = dataclasses.replace(job, gaps=gaps)
     watch = None if until_gap is None else _GapWatch(gap_finder(environment, task, job.seed), until_gap)
 
     def after_round(progress: Progress) -> bool:
@@ -135,9 +132,7 @@ class _GapWatch:
 def _steps(steps: float | None, until_gap: float | None, description: Description) -> int:
     if steps is None:
         return DEFAULT_STEPS * (1 if until_gap is None else 10_000 if description.compiled else 100)
-    steps = int(steps) if isinstance(steps, float) and steps % 1 == 0 else steps
-    in_range("steps", steps, 1, 2**62, whole=True)
-    return int(steps)
+    return count_of("steps", steps)
 
 
 def _check_mode(mode: Mode, until_gap: float | None, deadline: float | None, policy: Any) -> None:

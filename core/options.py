@@ -86,6 +86,13 @@ def in_range(name: str, value: float, low: float, high: float = float("inf"), *,
         raise InputError(f"{name} must be a {'whole ' * whole}number {limits}, not {value!r}.")
 
 
+def count_of(name: str, value: float) -> int:
+    """A positive whole number, which may be written 1e6."""
+    value = int(value) if isinstance(value, float) and value % 1 == 0 else value
+    in_range(name, value, 1, 2**62, whole=True)
+    return int(value)
+
+
 def _own_parameters(function: Callable[..., Any], skip: int) -> list[inspect.Parameter]:
     try:
         signature = inspect.signature(function, eval_str=True)

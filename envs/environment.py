@@ -106,6 +106,11 @@ class Session(abc.ABC):
     engine: Any
     needs_gil = False
 
+    @property
+    def counters(self) -> Seeds | None:
+        """The lanes' seeds, if those and the arrays of `engine` and `batch` are all that a session holds."""
+        return getattr(getattr(self.engine, "inner", self.engine), "counters", None)
+
     def reset(self, lanes: Ints | None = None, starts: Ints | None = None) -> None:
         count = len(self.batch.lanes if lanes is None else lanes)
         self.batch.lanes[:count] = np.arange(count) if lanes is None else lanes

@@ -153,6 +153,13 @@ class MDP(Environment):
     def pair_state(self) -> Ints:
         return np.repeat(np.arange(self.states.size, dtype=np.int32), np.diff(self.first_pair))
 
+    @property
+    def exits(self) -> Flags:
+        """The states in which every action ends the episode."""
+        going_on = np.ones(len(self.next_state), bool) if self.terminal is None else ~self.terminal
+        owner = np.repeat(self.pair_state, np.diff(self.first_outcome))
+        return np.bincount(owner, going_on, self.states.size) == 0  # type: ignore[no-any-return]
+
     def outcome_rewards(self) -> Floats:
         if self.outcome_reward is None:
             return np.repeat(self.reward, np.diff(self.first_outcome))

@@ -12,6 +12,7 @@ from typing import Any
 from ..core.errors import InputError, unknown
 
 BACKENDS = ("local", "ray")
+MAX_WORKERS = 4096
 
 
 class Handle(abc.ABC):

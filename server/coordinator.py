@@ -1,5 +1,6 @@
 """A run is a sequence of rounds: send the merged state, let each worker learn, and merge in worker order."""
 
+import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,15 +10,11 @@ import numpy as np
 
 from ..agents import state
 from ..core.arrays import Arrays, prefixed, under
-from ..core.errors import BellmeshError
 from .crew import Crew
 from .interrupts import Interruption, uninterrupted
 from .job import Job
+from .run_folder import Checkpoints
 from .worker import totals
-
-_CHECKPOINT_SECONDS = 2.0
-_CHECKPOINT_SHARE = 0.02
-_STOP_SECONDS = 3.0
 
 
 @dataclass
@@ -62,8 +59,6 @@ class Coordinator:
     def __init__(self, job: Job, crew: Crew, progress: Progress, save: Callable[[Arrays], None] | None = None) -> None:
         self._job, self._crew, self._save = job, crew, save
         self.progress = progress
-        self._saved_steps = progress.steps
-        self._next_save = 0.0
 
     def run(self, steps: int, after_round: Callable[[Progress], bool]) -> None:
         """Run until `steps` in all, or until `after_round` returns true.
@@ -75,35 +70,20 @@ class Coordinator:
         self._merged(job.build(), self._crew.prepare(progress.own))
         workers, restorable = job.task.workers, job.description.restorable
         self._began = time.perf_counter() - progress.seconds
-        self._next_save = time.perf_counter() + _CHECKPOINT_SECONDS
-        with uninterrupted() as interruption:
-            whole = True
-            try:
-                while (left := steps - progress.steps) > 0 and not interruption:
-                    quotas = [job.next_round(progress.steps)] * workers
-                    if left < sum(quotas):
-                        quotas = [left // workers + (index < left % workers) for index in range(workers)]
-                        if restorable:
-                            self._checkpoint()
-                            whole = False
-                    self._round(quotas, interruption)
-                    if interruption or after_round(progress):
-                        break
-                    if whole and time.perf_counter() >= self._next_save:
-                        self._checkpoint()
-            except (BellmeshError, KeyboardInterrupt):
-                if whole:
-                    self._checkpoint()
-                raise
-            if whole:
-                self._checkpoint()
+        save = self._save
+        with uninterrupted() as interruption, Checkpoints(save and (lambda: save(progress.arrays()))) as checkpoints:
+            while (left := steps - progress.steps) > 0 and not interruption:
+                quotas = [job.next_round(progress.steps)] * workers
+                if left < sum(quotas):
+                    quotas = [left // workers + (index < left % workers) for index in range(workers)]
+                    if restorable:
+                        checkpoints.finish()
+                self._round(quotas, interruption, checkpoints)
+                if interruption or after_round(progress):
+                    break
 
-    def _round(self, quotas: list[int], interruption: Interruption) -> None:
-        def poll() -> None:
-            if interruption:
-                self._crew.stop()
-                interruption.raise_after(_STOP_SECONDS)
-
+    def _round(self, quotas: list[int], interruption: Interruption, checkpoints: Checkpoints) -> None:
+        poll = functools.partial(interruption.pass_to, self._crew.stop)
         progress = self.progress
         shared = state.shared(progress.learner)
         reports, changes = self._crew.run(len(progress.curve), quotas, shared, progress.own, poll)
@@ -116,6 +96,7 @@ class Coordinator:
             progress.learner = self._merged(progress.learner, changes)
             progress.own = [report.own for report in reports]
             progress.curve.append(row | {"seconds": time.perf_counter() - self._began})
+            checkpoints.changed()
         if error and not interruption:
             raise error
 
@@ -127,11 +108,3 @@ class Coordinator:
             learner.rebuild()
         learner.settle()
         return learner
-
-    def _checkpoint(self) -> None:
-        if self._save and self.progress.steps > self._saved_steps:
-            began = time.perf_counter()
-            save, self._save = self._save, None  # If it fails, it is not tried again on the way out.
-            save(self.progress.arrays())
-            self._save, self._saved_steps, now = save, self.progress.steps, time.perf_counter()
-            self._next_save = now + max(_CHECKPOINT_SECONDS, (now - began) / _CHECKPOINT_SHARE)

@@ -4,8 +4,10 @@ import contextlib
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
+
+_STOP_SECONDS = 3.0
 
 
 class Terminated(KeyboardInterrupt):
@@ -25,6 +27,12 @@ class Interruption:
     def note(self, number: int, frame: Any = None) -> None:
         if self._signal is None:
             self._signal, self._at = number, time.monotonic()
+
+    def pass_to(self, stop: Callable[[], None]) -> None:
+        """While waiting for work: ask it to stop if a signal has come, and give up on it if it does not."""
+        if self:
+            stop()
+            self.raise_after(_STOP_SECONDS)
 
     def raise_after(self, seconds: float = 0.0) -> None:
         if self._signal is not None and time.monotonic() - self._at >= seconds:

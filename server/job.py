@@ -37,6 +37,8 @@ class Job:
     gaps: Gaps | None = None
     """Counts regret. The loop holds it, out of the learner's sight."""
     audited: bool = False
+    cut_at: int | None = None
+    """The horizon by which the learner is judged, if it pursues another objective."""
 
     def build(self) -> Any:
         learner = self.agent.build(self.task)
@@ -52,8 +54,8 @@ class Job:
     def episode_steps(self) -> int | None:
         """Exploring starts are only useful if episodes end, so they are cut at about the discount's horizon."""
         objective = self.task.objective
-        if objective.horizon or not self.description.settable_states:
-            return objective.horizon
+        if (horizon := self.cut_at or objective.horizon) or not self.description.settable_states:
+            return horizon
         return round(max(10, 1 / max(0.01, 1 - objective.discount)))
 
     @property
@@ -67,6 +69,7 @@ class Job:
             "policy_identity": policy and fingerprint(policy.first, policy.action, policy.probability),
             "spaces": [str(task.observations), str(task.actions)],
             "objective": str(task.objective),
+            "costs": self.description.costs,
             "mode": task.mode,
             "deadline": task.deadline,
             "gap_by_sampling": self.audited,

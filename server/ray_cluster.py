@@ -26,6 +26,8 @@ QUIET = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# A node that is cut off is given up after about 15 s, not 65.
+_PROMPT = {"RAY_health_check_period_ms": "1000", "RAY_health_check_timeout_ms": "2000"}
 # Ray's socket paths add about 65 characters to its folder, and cannot pass 107.
 _LONGEST_TEMP = 22
 
@@ -45,18 +47,21 @@ def temporary_folder() -> "tempfile.TemporaryDirectory[str]":
 
 
 @contextlib.contextmanager
-def private_ray(objects: int) -> Iterator[None]:
-    """A Ray on loopback, with a token of its own, of which nothing outlives the block."""
+def private_ray(objects: int, host: str | None = None) -> Iterator[str]:
+    """A Ray with a token of its own, of which nothing outlives the block. Yields its address.
+
+    It listens on loopback, unless `host` is the address at which other nodes reach this one.
+    """
     home = {"HOME": os.path.expanduser("~")}
     secret = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    with temporary_folder() as folder, _environment(QUIET | _LOOPBACK | secret), _own_signals():
+    with temporary_folder() as folder, _environment(QUIET | secret | (_PROMPT if host else _LOOPBACK)), _own_signals():
         import ray
         from ray._private import ray_constants
         from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
         others = set(psutil.Process().children())
         # Ray reads both once, which may have been before we set them.
-        routable, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+        routable, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, host is not None
         AuthenticationTokenLoader.instance().reset_cache()
         started: set[psutil.Process] = set()
         try:
@@ -68,13 +73,13 @@ def private_ray(objects: int) -> Iterator[None]:
                         num_gpus=0,
                         include_dashboard=False,
                         logging_level=logging.ERROR,
-                        runtime_env={"env_vars": home},
+                        runtime_env=None if host else {"env_vars": home},
                         _temp_dir=folder,
-                        _node_ip_address="127.0.0.1",
+                        _node_ip_address=host or "127.0.0.1",
                     )
                 finally:
                     started = set(psutil.Process().children()) - others
-            yield
+            yield ray.get_runtime_context().gcs_address
         finally:
             with uninterrupted():
                 everyone = descendants(started)

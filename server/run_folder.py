@@ -1,10 +1,13 @@
 """The folder given by `--out`: its settings, checkpoints and results, each written atomically."""
 
 import contextlib
+import importlib.metadata
 import json
 import logging
+import platform
+import time
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -18,6 +21,8 @@ FORMAT = 1
 SETTINGS, RESULT, POLICY = "run.json", "result.json", "policy.csv"
 CHECKPOINT, FINAL = "checkpoint.npz", "final.npz"
 _PREVIOUS, _NEXT, _LOCK = "checkpoint.previous.npz", "checkpoint.next.npz", ".lock"
+_CHECKPOINT_SECONDS = 2.0
+_CHECKPOINT_SHARE = 0.02
 
 log = logging.getLogger("bellmesh")
 
@@ -25,8 +30,8 @@ log = logging.getLogger("bellmesh")
 class RunFolder:
     """Inside its `with` block the folder is locked, and holds this run or nothing yet."""
 
-    def __init__(self, path: Path | str, settings: Mapping[str, Any]) -> None:
-        self.path = Path(path).expanduser()
+    def __init__(self, path: Path | str, settings: Mapping[str, Any], wait: float = 0.0) -> None:
+        self.path, self._wait = Path(path).expanduser(), wait
         self._settings = json.loads(json.dumps({"format": FORMAT, **settings}, default=str))
 
     def __enter__(self) -> Self:
@@ -35,7 +40,7 @@ class RunFolder:
         try:
             self._check_contents()
             self.path.mkdir(parents=True, exist_ok=True)
-            self._lock = filelock.FileLock(self.path / _LOCK, timeout=0)
+            self._lock = filelock.FileLock(self.path / _LOCK, timeout=self._wait)
             self._lock.acquire()
         except filelock.Timeout:
             raise InputError(f"Another run is using {self.path}.") from None
@@ -45,7 +50,7 @@ class RunFolder:
             self._check_contents()
             for leftover in self.path.glob(f".*{PARTIAL}"):
                 leftover.unlink()
-            self.write_json(SETTINGS, self._settings)
+            self.write_json(SETTINGS, self._settings | {"versions": self._settings.get("versions") or _versions()})
         except BaseException:
             self._lock.release()
             raise
@@ -78,18 +83,13 @@ class RunFolder:
         (self.path / _NEXT).replace(self.path / CHECKPOINT)
 
     def load_checkpoint(self) -> Arrays | None:
-        damaged: list[Path] = []
-        for name in (_NEXT, CHECKPOINT, _PREVIOUS):
-            if (self.path / name).exists():
-                if (arrays := read_arrays(self.path / name)) is not None:
-                    for path in damaged:
-                        log.warning("%s is damaged, so the run continues from the checkpoint before it.", path)
-                        path.replace(path.with_suffix(".damaged"))
-                    return arrays
-                damaged.append(self.path / name)
-        if damaged:
+        arrays, damaged = latest_checkpoint(self.path)
+        if damaged and arrays is None:
             raise InputError(f"Every checkpoint in {self.path} is damaged. Use another folder to start again.")
-        return None
+        for path in damaged:
+            log.warning("%s is damaged, so the run continues from the checkpoint before it.", path)
+            path.replace(path.with_suffix(".damaged"))
+        return arrays
 
     def _check_contents(self) -> None:
         names = {path.name for path in self.path.iterdir()} if self.path.exists() else set()
@@ -106,6 +106,38 @@ class RunFolder:
                 raise InputError(f"{self.path} holds a different run: the {what} differs{both}. Use another folder.")
 
 
+class Checkpoints:
+    """Calls `save` every two seconds or so while that is cheap, and as its block ends if that is not by a bug."""
+
+    def __init__(self, save: Callable[[], None] | None) -> None:
+        self._save, self._is_stale = save, False
+
+    def __enter__(self) -> Self:
+        self._due = time.perf_counter() + _CHECKPOINT_SECONDS
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if error is None or isinstance(error, BellmeshError | KeyboardInterrupt):
+            self.flush()
+
+    def changed(self) -> None:
+        self._is_stale = True
+        if time.perf_counter() >= self._due:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._save and self._is_stale:
+            began, self._is_stale = time.perf_counter(), False
+            self._save()
+            now = time.perf_counter()
+            self._due = now + max(_CHECKPOINT_SECONDS, (now - began) / _CHECKPOINT_SHARE)
+
+    def finish(self) -> None:
+        """Save now, and no more."""
+        self.flush()
+        self._save = None
+
+
 def read_settings(folder: Path) -> dict[str, Any]:
     try:
         settings: dict[str, Any] = json.loads((folder / SETTINGS).read_bytes())
@@ -118,6 +150,17 @@ def read_settings(folder: Path) -> dict[str, Any]:
     return settings
 
 
+def latest_checkpoint(folder: Path) -> tuple[Arrays | None, list[Path]]:
+    """The last sound one, and any later ones that are damaged."""
+    damaged: list[Path] = []
+    for path in (folder / name for name in (_NEXT, CHECKPOINT, _PREVIOUS)):
+        if path.exists():
+            if (arrays := read_arrays(path)) is not None:
+                return arrays, damaged
+            damaged.append(path)
+    return None, damaged
+
+
 def read_arrays(path: Path) -> Arrays | None:
     """None if the file is missing or fails its checksums."""
     try:
@@ -127,3 +170,8 @@ def read_arrays(path: Path) -> Arrays | None:
             return {name: stored[name] for name in stored if name != "format"}
     except (OSError, ValueError, KeyError, EOFError, TypeError, RuntimeError, zipfile.BadZipFile):
         return None
+
+
+def _versions() -> dict[str, str]:
+    packages = {name: importlib.metadata.version(name) for name in ("bellmesh", "numba", "numpy")}
+    return packages | {"python": platform.python_version()}

@@ -1,0 +1,1 @@
+"""Learners and parts for spaces too large for a table."""

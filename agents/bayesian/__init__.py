@@ -1,0 +1,1 @@
+"""Learners that keep a posterior, and inference from logs."""

@@ -1,0 +1,1 @@
+"""Beliefs, bounds and search for problems whose state is hidden."""

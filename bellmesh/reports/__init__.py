@@ -1,0 +1,1 @@
+"""`report`: a run folder as one page."""

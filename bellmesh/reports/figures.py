@@ -1,0 +1,110 @@
+"""The kinds of picture in a report, each as the bytes of a PNG."""
+
+import contextlib
+import io
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.figure import Figure
+
+from ..core.arrays import Array, Floats, Ints
+from ..envs.builtin.grids import MOVES
+
+_STYLE: Any = {
+    "text.parse_math": False,  # Users' names stay text.
+    "text.usetex": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "font.size": 10,
+}
+_MOST_LABELLED = 14
+_MOST_ARROWS = 40
+_MOST_POINTS = 2000
+_MOST_IN_LEGEND = 20
+
+
+@dataclass(frozen=True)
+class Line:
+    x: Array
+    y: Floats
+    low: Floats | None = None
+    high: Floats | None = None
+
+
+def lines(named: Mapping[str, Line], x_label: str, y_label: str) -> bytes:
+    with _canvas() as (axes, png):
+        drawn = []
+        for i, line in enumerate(named.values()):
+            kept = np.unique(np.linspace(0, len(line.x) - 1, min(len(line.x), _MOST_POINTS)).astype(int))
+            style = {"marker": "o" if len(kept) < 3 else "", "linestyle": ("-", "--", ":", "-.")[i // 10 % 4]}
+            drawn += axes.plot(line.x[kept], line.y[kept], **style)
+            if line.low is not None and line.high is not None:
+                band = line.x[kept], line.low[kept], line.high[kept]
+                axes.fill_between(*band, color=drawn[-1].get_color(), alpha=0.2, linewidth=0)
+        if any(named):
+            labels = [_short(name, 50) for name in named]
+            axes.legend(drawn[:_MOST_IN_LEGEND], labels[:_MOST_IN_LEGEND], fontsize="small")
+        axes.set(xlabel=x_label, ylabel=y_label)
+        axes.grid(alpha=0.25)
+    return png.getvalue()
+
+
+def by_state(
+    values: Floats, names: list[str], label: str, low: Floats | None = None, high: Floats | None = None
+) -> bytes:
+    """A number for each state, in order."""
+    if len(values) > 3 * _MOST_LABELLED or not names:
+        return lines({"": Line(np.arange(len(values)), values, low, high)}, "state, in order", label)
+    with _canvas() as (axes, png):
+        axes.plot(values, "o")
+        if low is not None and high is not None:
+            axes.vlines(np.arange(len(values)), low, high)
+        axes.set_xticks(range(len(values)), [_short(name, 20) for name in names], rotation=45, ha="right")
+        axes.set(ylabel=label)
+        axes.grid(alpha=0.25)
+    return png.getvalue()
+
+
+def grid_map(grid: Ints, values: Floats, label: str, moves: Ints | None = None, form: str = ".3g") -> bytes:
+    """Walls are grey, and cells with no value white."""
+    cells = np.where(grid >= 0, values[grid], np.nan)
+    with _canvas() as (axes, png):
+        axes.imshow(grid < 0, cmap="Greys", vmin=0, vmax=2)
+        image = axes.imshow(cells, cmap="viridis")
+        axes.figure.colorbar(image, label=label, shrink=0.8)
+        axes.set_axis_off()
+        is_labelled = max(grid.shape) <= _MOST_LABELLED
+        row, column = np.nonzero(np.isfinite(cells))
+        inks = np.where(image.norm(cells[row, column]) > 0.55, "black", "white")
+        for y, x, ink in zip(row, column, inks, strict=True) if is_labelled else ():
+            size, drop = min(11, 70 / max(grid.shape)), 0.3 * (moves is not None)
+            axes.text(x, y + drop, format(cells[y, x], form), ha="center", va="center", color=ink, fontsize=size)
+        if moves is not None:
+            stride = -(-max(grid.shape) // _MOST_ARROWS)
+            shown = (moves[grid[row, column]] >= 0) & (row % stride == 0) & (column % stride == 0)
+            down, across = np.array(list(MOVES.values()))[moves[grid[row, column]][shown]].T * stride
+            place = column[shown], row[shown] - 0.1 * is_labelled
+            length = {"angles": "xy", "scale_units": "xy", "scale": 2.5 if is_labelled else 1.4, "pivot": "middle"}
+            if shown.any():
+                axes.quiver(*place, across, down, color=list(inks[shown]), **length)
+    return png.getvalue()
+
+
+@contextlib.contextmanager
+def _canvas() -> Iterator[tuple[Any, io.BytesIO]]:
+    # The warning is for a name with letters that the font lacks. The page's tables still show it.
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        figure, png = Figure((7.2, 4.2), layout="constrained"), io.BytesIO()
+        yield figure.subplots(), png
+        figure.savefig(png, format="png", dpi=110, metadata={"Software": None})
+
+
+def _short(name: str, most: int) -> str:
+    name = "".join(c if c.isprintable() else " " for c in name)
+    return name if len(name) <= most else name[: most - 1] + "…"

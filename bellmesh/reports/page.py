@@ -1,0 +1,119 @@
+"""Reading a run folder, and writing its page."""
+
+import base64
+import json
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from ..comparing import shard_name
+from ..core.arrays import under
+from ..core.errors import InputError, some
+from ..results import VIEW
+from ..scores import Comparison, Scores
+from ..server.run_folder import FINAL, RESULT, RunFolder, latest_checkpoint, read_arrays, read_settings
+from . import sections
+
+PAGE = "report.html"
+_WAIT_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Report:
+    page: Path
+    pictures: list[Path]
+    comparison: Comparison | None = None
+    """For a comparison: its result, with the shards joined."""
+
+    def to_json(self) -> dict[str, Any]:
+        files = {"page": str(self.page), "pictures": list(map(str, self.pictures))}
+        return files | (self.comparison.to_json() if self.comparison else {})
+
+
+def report(folder: Path | str) -> Report:
+    """Write `report.html`, which needs no other file, and a PNG of each picture. The run need not have finished."""
+    path = Path(folder).expanduser()
+    settings, comparison = read_settings(path), None
+    result = _result(path)
+    if settings["command"] == "compare":
+        comparison = _comparison(path, settings)
+        result, body = comparison.to_json(), list(sections.of_comparison(comparison))
+    else:
+        body = _body(path, settings, result)
+    title = f"{result.get('environment', path.resolve().name)}: {settings['command']}"
+    if agent := settings.get("agent"):
+        title += f" {agent}"
+    body.append(sections.listing("Settings and versions", settings))
+    template = jinja2.Template(
+        resources.files(__package__).joinpath("page.html").read_text("utf-8"), autoescape=True, trim_blocks=True
+    )
+    page = template.render(
+        title=title, notes=result.get("notes", ()), sections=body, base64=lambda png: base64.b64encode(png).decode()
+    )
+    pictures = {section.file: section.picture for section in body if section.picture}
+    for name, content in (pictures | {PAGE: page.encode(errors="replace")}).items():
+        with RunFolder(path, {}).writing(name) as file:
+            file.write(content)
+    return Report(path / PAGE, [path / name for name in pictures], comparison)
+
+
+def _result(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((path / RESULT).read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, TypeError):
+        raise InputError(f"{path / RESULT} is damaged. The command that made the folder writes it again.") from None
+
+
+def _body(path: Path, settings: dict[str, Any], result: dict[str, Any]) -> list[sections.Section]:
+    costs = bool(result.get("costs", settings.get("costs")))
+    body: list[sections.Section] = []
+    if settings["command"] == "serve-agent":
+        body += sections.of_served(path, costs)
+    elif result:
+        body.append(sections.listing("Result", result))
+    if settings["command"] == "train":
+        curves = [
+            under("curve.", arrays) for arrays in (read_arrays(path / FINAL), latest_checkpoint(path)[0]) if arrays
+        ]
+        if not curves:
+            raise InputError(f"{path} has no results yet.")
+        curve = max(curves, key=lambda one: int(one["steps"][-1]))
+        if curve["steps"][-1] != result.get("steps"):
+            result["notes"] = [*result.get("notes", ()), f"Unfinished: the curves go to step {curve['steps'][-1]:,}."]
+        if not curve["regret"].any():
+            del curve["regret"]
+        body += sections.of_curve(curve | {"total_reward": curve["total_reward"] * (-1 if costs else 1)}, costs)
+    if not body:
+        raise InputError(f"{path} has no results yet.")
+    return [body[0], *sections.of_tables(result, read_arrays(path / VIEW) or {}), *body[1:]]
+
+
+def _comparison(path: Path, settings: dict[str, Any]) -> Comparison:
+    shards = None if "shard" in settings else settings["shards"]
+    folders = [path] if shards is None else [path / shard_name(index, shards) for index in range(shards)]
+    found = {i: Scores.of(arrays) for i, one in enumerate(folders) if (arrays := latest_checkpoint(one)[0])}
+    if not found:
+        raise InputError(f"{path} has no results yet.")
+    longest = max(found.values(), key=lambda scores: int(scores.marks[-1]))
+    found = {i: scores for i, scores in found.items() if scores.marks[-1] == longest.marks[-1]}
+    joined = Scores.empty(
+        longest.about, longest.marks, np.unique(np.concatenate([one.seeds for one in found.values()]))
+    )
+    for scores in found.values():
+        joined.take(scores)
+    if shards is None:
+        return Comparison.of(joined, ["Unfinished: the same command continues it."] * (not joined.done.all()))
+    wanted = max(one.about["seeds"] for one in found.values())
+    whole = {i for i, one in found.items() if one.done.all() and len(one.seeds) == len(range(i, wanted, shards))}
+    missing = sorted({*range(shards)} - whole)
+    notes = [f"Missing or unfinished shards: {some((f'{i}/{shards}' for i in missing), 50)}."] * bool(missing)
+    comparison = Comparison.of(joined, notes, missing_shards=missing)
+    with RunFolder(path, settings, _WAIT_SECONDS) as folder:
+        comparison.save(folder)
+    return comparison

@@ -1,0 +1,192 @@
+"""What a report says about each kind of run."""
+
+import io
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from .. import display
+from ..core.arrays import Arrays, Floats
+from ..core.intervals import Interval
+from ..scores import Comparison
+from . import figures
+from .figures import Line
+
+_MOST_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str = ""
+    rows: Sequence[Sequence[str]] = ()
+    """A table, headings first."""
+    picture: bytes | None = None
+
+    @property
+    def file(self) -> str:
+        return f"report-{self.title.lower().replace(' ', '-')}.png"
+
+
+def listing(title: str, entries: Mapping[str, Any]) -> Section:
+    """The plain entries of a result or of settings."""
+    rows = [[key.replace("_", " "), text] for key, value in entries.items() if (text := _text(key, value))]
+    return Section(title, rows=[["", ""], *rows])
+
+
+def _text(key: str, value: Any) -> str | None:
+    if isinstance(value, dict) and value.keys() == {"mean", "low", "high"}:
+        return display.interval_text(Interval(*(np.nan if one is None else one for one in value.values())))
+    if key in ("versions", "agent_options") and value:
+        return ", ".join(f"{name} {item}" for name, item in value.items())
+    if key in ("agents", "spaces") and isinstance(value, list):
+        return "; ".join(value)
+    if value is None or isinstance(value, dict | list) or key.endswith("identity"):
+        return None
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return display.number(value) if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else value
+
+
+def of_comparison(comparison: Comparison) -> Iterator[Section]:
+    scores = comparison.scores
+    about = f"{display.plural(comparison.seeds, 'seed')} of {comparison.steps:,} steps. Means, with 95% intervals."
+    yield Section("Agents", about, display.comparison_rows(comparison, "agents"))
+    if comparison.failed:
+        rows = [[one["agent"], str(one["seed"]), one["error"]] for one in comparison.failed]
+        yield Section("Failed seeds", "The means leave these out.", [["agent", "seed", "error"], *rows])
+    for measure in reversed(scores.about["measures"]):
+        name = display.measure_name(measure, comparison.costs)
+        curves = {label: scores.curves(i, measure) for i, label in enumerate(scores.about["labels"])}
+        if drawn := {label: _band(scores.marks, seeds) for label, seeds in curves.items() if len(seeds)}:
+            text = "The mean over seeds, with its 95% interval."
+            yield Section(name[0].upper() + name[1:], text, picture=figures.lines(drawn, "steps", name))
+    if comparison.differences:
+        yield Section("Differences", "On the same seeds.", display.comparison_rows(comparison, "differences"))
+    steps = int(scores.done.sum()) * comparison.steps
+    yield Section(
+        "Throughput", f"{steps:,} steps in {scores.seconds:.3g} s: {steps / max(scores.seconds, 1e-9):,.0f} a second."
+    )
+
+
+def _band(x: Any, samples: Floats) -> Line:
+    with np.errstate(invalid="ignore"):
+        mean, count = samples.mean(axis=0), len(samples)
+        margin = stdtrit(count - 1, 0.975) * samples.std(axis=0, ddof=1) / np.sqrt(count) if count > 1 else 0.0
+        return Line(x, mean, mean - margin, mean + margin)
+
+
+def of_curve(curve: Arrays, costs: bool) -> Iterator[Section]:
+    steps, paid = curve["steps"], "cost" if costs else "reward"
+    taken = np.diff(steps, prepend=0)
+    rate = np.diff(curve["total_reward"], prepend=0) / taken
+    # Each round's noise is judged from how the rounds around it differ from their neighbours.
+    jumps = np.diff(rate) ** 2 / (1 / taken[1:] + 1 / taken[:-1])
+    near = [jumps[max(0, i - 4) : i + 4].mean() if len(jumps) else np.nan for i in range(len(rate))]
+    margin = 2.36 * np.sqrt(np.array(near) / taken)
+    yield Section(
+        "Learning curve",
+        f"The {paid} for each step in each round, exploration included. The band is a rough 95% range for a round's "
+        "noise. It is one run: use compare to see how runs differ.",
+        picture=figures.lines({"": Line(steps, rate, rate - margin, rate + margin)}, "steps", f"{paid} a step"),
+    )
+    if "regret" in curve:
+        picture = figures.lines({"": Line(steps, curve["regret"])}, "steps", "regret")
+        yield Section("Regret", "The sum of V*(s) - Q*(s, a) over the steps taken.", picture=picture)
+    speed = taken / np.maximum(1e-9, np.diff(curve["seconds"], prepend=0))
+    yield Section("Throughput", picture=figures.lines({"": Line(steps, speed)}, "steps", "steps a second"))
+
+
+def of_tables(result: Mapping[str, Any], view: Arrays) -> Iterator[Section]:
+    worth, names = "cost" if result.get("costs") else "value", list(result.get("values") or ())
+    if "values" in view:
+        if "grid" in view:
+            picture = figures.grid_map(view["grid"], view["values"], worth, view.get("moves"))
+        else:
+            picture = figures.by_state(view["values"], names, worth, view.get("low"), view.get("high"))
+        yield Section(
+            f"{worth.capitalize()}s",
+            "Bars and bands are 95% credible intervals." * ("low" in view and "grid" not in view),
+            picture=picture,
+        )
+    if "visits" in view:
+        visits = view["visits"]
+        if "grid" in view:
+            picture = figures.grid_map(view["grid"], np.where(visits > 0, visits, np.nan), "visits", form=".2g")
+        else:
+            picture = figures.by_state(visits, names, "visits")
+        text = f"It acted in {np.count_nonzero(visits):,} of {display.plural(len(visits), 'state')}."
+        yield Section("Coverage", text, picture=picture)
+    if names:
+        columns: dict[str, Callable[[str], str]] = {
+            "state": lambda state: state,
+            worth: lambda state: _text("", result["values"][state]) or "",
+        }
+        if "value_intervals" in result:
+            columns["95% credible interval"] = lambda state: _range(result["value_intervals"][state])
+        if result.get("policy"):
+            columns["action"] = lambda state: result["policy"].get(state) or ""
+        if "probability_best" in result:
+            columns["probability of being best"] = lambda state: _chances(result["probability_best"][state])
+        rows = [[cell(state) for cell in columns.values()] for state in names[:_MOST_ROWS]]
+        text = f"The first {_MOST_ROWS} of {len(names):,}. result.json has them all." * (len(names) > _MOST_ROWS)
+        yield Section("States", text, [list(columns), *rows])
+
+
+def _range(interval: Mapping[str, float] | None) -> str:
+    return " to ".join(display.number(interval[end]) for end in ("low", "high")) if interval else ""
+
+
+def _chances(chances: Mapping[str, float] | None) -> str:
+    likeliest = sorted((chances or {}).items(), key=lambda item: -item[1])[:4]
+    return ", ".join(f"{action} {chance:.0%}" for action, chance in likeliest if chance >= 0.005)
+
+
+def of_served(folder: Path, costs: bool) -> Iterator[Section]:
+    """The agent's episodes beside the baseline's. Episodes are assigned at random, so the comparison is fair."""
+    import polars as pl
+
+    from ..server.agent.export import export
+
+    paid = "cost" if costs else "reward"
+    if not export(folder, log := io.BytesIO()):
+        yield Section("Decisions", "There are none yet.")
+        return
+    steps = pl.read_csv(log.getvalue(), infer_schema=False).select(
+        "episode",
+        pl.col(paid).cast(pl.Float64),
+        baseline=pl.col("from_baseline") == "true",
+        agrees=pl.col("action").eq_missing(pl.col("suggestion")),
+        decision=pl.col("decision").cast(pl.Int64),
+    )
+    episodes = (
+        steps.drop_nulls(paid)
+        .group_by("episode", "baseline")
+        .agg(pl.col(paid).sum(), pl.col("decision").max(), steps=pl.len())
+    )
+    drawn, rows, means = {}, [["served by", "episodes", "steps", f"{paid} an episode"]], []
+    for who, is_baseline in (("agent", False), ("baseline", True)):
+        own = episodes.filter(baseline=is_baseline).sort("decision")
+        if len(own):
+            totals, count = own[paid].to_numpy(), np.arange(1, len(own) + 1)
+            means.append(Interval.of_mean(totals))
+            rows.append([who, f"{len(own):,}", f"{own['steps'].sum():,}", display.interval_text(means[-1])])
+            running = np.cumsum(totals) / count
+            variance = np.maximum(0, np.cumsum(totals**2) / count - running**2) / np.maximum(1, count - 1)
+            margin = np.where(count >= 5, stdtrit(np.maximum(1, count - 1), 0.975) * np.sqrt(variance), np.nan)
+            drawn[who] = Line(own["decision"].to_numpy(), running, running - margin, running + margin)
+    if len(means) == 2:
+        difference = Interval.around(means[0].mean - means[1].mean, math.hypot(*(m.high - m.mean for m in means)))
+        rows.append(["agent - baseline", "", "", display.interval_text(difference)])
+    text = f"{len(steps):,} decisions. Open episodes count up to their last reward. Intervals are 95%."
+    if len(shadowed := steps.filter("baseline")):
+        text += (
+            f" The agent suggested the baseline's action in {shadowed['agrees'].to_numpy().mean():.0%} of its steps."
+        )
+    picture = figures.lines(drawn, "decisions", f"mean {paid} an episode so far") if drawn else None
+    yield Section("Agent and baseline", text, rows, picture)
