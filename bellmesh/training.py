@@ -99,6 +99,7 @@ def train(
         return watch is not None and watch.is_reached(progress)
 
     settings = {"command": "train", "environment_identity": environment.identity, **job.settings}
+    settings["environment_servers"] = env_servers if env_servers > workers else None  # Lanes are then split among them.
     with contextlib.ExitStack() as stack:
         folder = None if out is None else stack.enter_context(RunFolder(out, settings))
         if folder:

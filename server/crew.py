@@ -14,7 +14,7 @@ from .security import Credentials
 from .team import MOST_LOSSES, Team
 from .worker import MOST_DIRECT, Report, Worker
 
-_FAN_IN = 4
+FAN_IN = 4
 _POOLING_SECONDS = 300.0
 
 
@@ -69,8 +69,8 @@ class Crew:
     def _pooled(self) -> list[Arrays]:
         """Pool the changes in a tree whose shape depends only on the number of workers."""
         held = self._workers.hold("hand_over")
-        while len(held) > _FAN_IN:
-            held = [self._backend.apply(_pool, *held[i : i + _FAN_IN]) for i in range(0, len(held), _FAN_IN)]
+        while len(held) > FAN_IN:
+            held = [self._backend.apply(_pool, *held[i : i + FAN_IN]) for i in range(0, len(held), FAN_IN)]
         return self._backend.fetch(held, _POOLING_SECONDS)
 
     def _mend_now(self) -> bool:

@@ -112,13 +112,16 @@ class _RemoteSession(CheckedSession):
 
     def snapshot(self) -> bytes:
         replies = self._ask_all(lambda _: pb.SessionRequest(snapshot=pb.Snapshot()))
+        if len(replies) == 1:  # The environment's own bytes, so that a run can continue with or without a server.
+            return replies[0].snapshot
         return b"".join(len(reply.snapshot).to_bytes(8, "little") + reply.snapshot for reply in replies)
 
     def _restore(self, snapshot: bytes) -> None:
         source = io.BytesIO(snapshot)
 
         def request(_: _Share) -> pb.SessionRequest:
-            return pb.SessionRequest(restore=pb.Restore(snapshot=source.read(int.from_bytes(source.read(8), "little"))))
+            size = len(snapshot) if len(self._shares) == 1 else int.from_bytes(source.read(8), "little")
+            return pb.SessionRequest(restore=pb.Restore(snapshot=source.read(size)))
 
         for share, reply in zip(self._shares, self._ask_all(request), strict=True):
             self._take_starts(reply, np.arange(share.begin, share.end))

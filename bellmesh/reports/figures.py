@@ -70,7 +70,7 @@ def by_state(
     return png.getvalue()
 
 
-def grid_map(grid: Ints, values: Floats, label: str, moves: Ints | None = None, form: str = ".3g") -> bytes:
+def grid_map(grid: Ints, values: Floats, label: str, moves: Ints | None = None) -> bytes:
     """Walls are grey, and cells with no value white."""
     cells = np.where(grid >= 0, values[grid], np.nan)
     with _canvas() as (axes, png):
@@ -83,7 +83,7 @@ def grid_map(grid: Ints, values: Floats, label: str, moves: Ints | None = None, 
         inks = np.where(image.norm(cells[row, column]) > 0.55, "black", "white")
         for y, x, ink in zip(row, column, inks, strict=True) if is_labelled else ():
             size, drop = min(11, 70 / max(grid.shape)), 0.3 * (moves is not None)
-            axes.text(x, y + drop, format(cells[y, x], form), ha="center", va="center", color=ink, fontsize=size)
+            axes.text(x, y + drop, format(cells[y, x], ",.0f" if 1e3 <= abs(cells[y, x]) < 1e7 else ".3g"), ha="center", va="center", color=ink, fontsize=size)
         if moves is not None:
             stride = -(-max(grid.shape) // _MOST_ARROWS)
             shown = (moves[grid[row, column]] >= 0) & (row % stride == 0) & (column % stride == 0)

@@ -117,7 +117,7 @@ def of_tables(result: Mapping[str, Any], view: Arrays) -> Iterator[Section]:
     if "visits" in view:
         visits = view["visits"]
         if "grid" in view:
-            picture = figures.grid_map(view["grid"], np.where(visits > 0, visits, np.nan), "visits", form=".2g")
+            picture = figures.grid_map(view["grid"], np.where(visits > 0, visits, np.nan), "visits")
         else:
             picture = figures.by_state(visits, names, "visits")
         text = f"It acted in {np.count_nonzero(visits):,} of {display.plural(len(visits), 'state')}."

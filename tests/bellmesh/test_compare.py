@@ -40,7 +40,7 @@ def test_a_seed_does_not_depend_on_workers_or_shards(env, options):
         return bellmesh.compare(env, ["sarsa", "adp"], env_options=options, seeds=6, steps=600, **more).scores
 
     whole = scores().table
-    assert len({seed.tobytes() for seed in whole[0]}) == 6
+    assert len({seed.tobytes() for seed in whole[0]}) == (1 if env is sims.Corridor else 6)  # Its every step costs 1.
     np.testing.assert_array_equal(scores(workers=4).table, whole)
     np.testing.assert_array_equal(scores(shard="2/3").table, whole[:, 2::3])
 
