@@ -97,8 +97,7 @@ def test_ssh_runs_two_jobs_side_by_side_and_survives_a_host_being_cut_off():
         )
         write(folder / "three", "\ufeff# the lab\r\n10.77.0.2 1\r\nroot@10.77.0.3 1  # slow\r\n\r\n10.77.0.4 1")
         write(folder / "one", "10.77.0.2\n")
-        model = bellmesh.make("garnet", seed=5)
-        model.save(folder / "model.npz")
+        bellmesh.make("garnet", seed=5).save(model := folder / "model.npz")
         write(
             folder / "long.toml", 'env = "model.npz"\nagent = "q-learning"\nworkers = 3\nlanes = 64\nround_steps = 6400'
         )
@@ -163,6 +162,8 @@ def test_slurm_runs_a_job_and_an_array_and_returns_the_status():
             PartitionName=all Nodes=ALL Default=YES State=UP
             """
         net.env |= {"SLURM_CONF": str(write(folder / "slurm.conf", settings)), "BELLMESH_HOST": "10.77.0.1"}
+        write(folder / "cgroup.conf", "CgroupPlugin=cgroup/v1")  # It is never used, but detecting one can fail.
+        (folder / "spool").mkdir()
         net.start(0, "slurmctld", "-D")
         net.start(0, "slurmd", "-D")
         chaos.wait_until(lambda: "idle" in net.start(0, "sinfo", stdout=subprocess.PIPE).communicate()[0])
