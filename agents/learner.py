@@ -1,8 +1,9 @@
 """What a learner is: a NamedTuple of arrays and parts, with `build`, `act`, `learn` and `estimate`."""
 
 import functools
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,15 @@ class Task:
     """The seconds allowed from an observation to its action."""
     seed: int = 0
     """For whatever a learner draws as it is built. It is the same for all the workers."""
+    tuning: Any = None
+    """The `Tuning` whose rule is searched, in place of a policy of the learner's own."""
+    known: Any = None
+    """For an agent that plans: its own copy of a POMDP, a game or a simulator. It never sees the hidden state."""
+
+    @property
+    def choices(self) -> int:
+        """The number of actions, or of dimensions if they are continuous."""
+        return self.actions.low.size if isinstance(self.actions, Box) else self.actions.size
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -69,12 +79,23 @@ def target(step: Transition, discount: float, future: float) -> float:
 class Estimate:
     """What a learner has learned. Where it has no experience, values are NaN and the action is -1."""
 
-    values: Floats
+    values: Floats | None
+    """None unless the observations are discrete states."""
     actions: Ints | None = None
     """The action to take in each state; with a horizon, a row for each step. None for a passive learner."""
     q: Floats | None = None
     visits: Floats | None = None
     """How often it acted in each state."""
+    controller: Any = None
+    """Its policy as a `Controller`, if that is not a table of states."""
+    states: Space | None = None
+    """What `values` and `actions` are by, if that is not the observation."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """More for the result's JSON."""
+    span: Floats | None = None
+    """For drawing: the lowest and highest continuous observations that matter."""
+    value_function: Any = None
+    """For drawing: a function from an array of observations to their values."""
 
     @classmethod
     def greedy(cls, q: Floats, visits: Floats) -> "Estimate":
@@ -89,12 +110,23 @@ class Estimate:
 
     @classmethod
     def passive(cls, values: Floats, visits: Floats) -> "Estimate":
-        return cls(np.where(visits > 0, values, np.nan).ravel(), visits=visits.ravel())
+        return cls(np.where(visits.ravel() > 0, values.ravel(), np.nan), visits=visits.ravel())
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """What a posterior says about each state. NaN where it says nothing."""
+
+    low: Floats
+    high: Floats
+    """The ends of a 95% credible interval for the value."""
+    probability_best: Floats | None = None
+    """By state and action."""
 
 
 def rms_error(estimate: Estimate, truth: Floats) -> float:
     """Over the states that have both an estimate and a true value."""
-    errors = estimate.values - truth
+    errors = np.asarray(estimate.values) - truth
     return float(np.sqrt(np.mean(errors[known] ** 2))) if (known := ~np.isnan(errors)).any() else np.nan
 
 
@@ -107,6 +139,15 @@ class Needs:
     """It estimates the values of `Task.policy` and does not choose its own actions."""
     longest_round: int = 2**24
     """The most steps that a worker should take between merges: under a second's work."""
+    continuous_observations: bool = False
+    actions: Literal["discrete", "continuous", "any"] = "discrete"
+    knows: Literal["a game", "a simulator"] | None = None
+    """What it must be given as `Task.known`."""
+    whole_episodes: bool = False
+    """It judges episodes from the environment's own start, one at a time."""
+    usual_steps: int = 1_000_000
+    lanes: int | None = None
+    """Its default, if the environment's does not suit it."""
 
 
 class _Defaults:
@@ -121,27 +162,23 @@ class _Defaults:
         """In Python: this learner with room for `steps` more."""
         return self
 
-    def rebuild(self) -> None:
-        """In Python, after several workers' changes are merged: bring the derived arrays up to date."""
-
-    def settle(self) -> None:
-        """In Python, after every round: a step of learning that needs all the round's experience."""
+    def uncertainty(self, task: Task) -> Uncertainty | None:
+        """In Python: what its posterior says, if it has one."""
+        return None
 
 
-def settles(learner: Any) -> bool:
-    return type(learner).settle is not _Defaults.settle
-
-
-def learner(cls: Any = None, /, *, needs: Needs = Needs(), **options: bool) -> Any:
+def learner(cls: Any = None, /, *, needs: Needs = Needs(), defaults: type = object, **options: bool) -> Any:
     """Make a NamedTuple a learner. Each array field declares its role: see `agents.state`. It defines:
 
     - `build(task, **options)`, a class method in plain Python;
     - `act(lane, state, legal, rng)`, returning an action and the probability with which it was chosen;
     - `learn(lane, transition, rng)`, which is told the action really taken;
     - `estimate(task)`, in plain Python, returning an `Estimate`;
-    - optionally, any method of `_Defaults`.
+    - optionally, any method of `_Defaults`. Any that it lacks are taken from `defaults`, then from there;
+    - optionally, in plain Python, `rebuild()`, which brings derived arrays up to date after several workers' changes
+      are merged, and `settle()`, which runs after every round.
     """
     if cls is None:
-        return functools.partial(learner, needs=needs, **options)
+        return functools.partial(learner, needs=needs, defaults=defaults, **options)
     cls.needs = needs
-    return declare_roles(with_defaults(cls, _Defaults, ("build", "act", "learn", "estimate"), **options))
+    return declare_roles(with_defaults(cls, (defaults, _Defaults), ("build", "act", "learn", "estimate"), **options))

@@ -10,11 +10,13 @@ from ..core.arrays import Floats
 from ..core.errors import InputError
 from ..core.streams import Stream, Use, spawn
 from ..envs.environment import Environment
+from ..envs.model import MDP
 from .learner import Estimate, Task, Transition
 from .parts.counts import TARGET, Counts
 from .parts.limits import RewardRange
 from .planning import planner
 from .policy import Policy
+from .policy_sources import tabulated
 from .state import Summed, part
 
 _RISK = 0.05
@@ -53,30 +55,35 @@ class Audited(NamedTuple):
     def grown(self, steps: int) -> "Audited":
         return self._replace(inner=self.inner.grown(steps), counts=self.counts.grown(steps))
 
-    def rebuild(self) -> None:
-        self.inner.rebuild()
-
-    def settle(self) -> None:
-        self.inner.settle()
+    def uncertainty(self, task: Task) -> Any:
+        return self.inner.uncertainty(task)
 
     def estimate(self, task: Task) -> Estimate:
         return self.inner.estimate(task)  # type: ignore[no-any-return]
 
 
-def gap_finder(env: Environment, task: Task, seed: int) -> Callable[[Any], float]:
+def table_of(estimate: Estimate, model: MDP) -> Policy:
+    """The learned policy over a model's states."""
+    own = estimate.controller or (None if estimate.actions is None else Policy.deterministic(estimate.actions))
+    if own is None or (table := tabulated(own, model, model.states.size)) is None:
+        raise InputError("This policy is not a table of states, so it has no exact value. Use `evaluate`.")
+    return table
+
+
+def gap_finder(env: Environment, task: Task, seed: int, is_tabular: bool) -> Callable[[Any], float]:
     """A function from a learner to a bound on its policy's loss: proven if the model is known, else at 95%."""
     if (model := env.model) is not None:
         best = planner.plan(model, task.objective)
 
         def exact(learner: Any) -> float:
-            found = planner.evaluate(model, task.objective, Policy.deterministic(learner.estimate(task).actions))
+            found = planner.evaluate(model, task.objective, table_of(learner.estimate(task), model))
             gap = best.start_value - found.start_value + best.answer.error_bound + found.answer.error_bound
             return math.inf if math.isnan(gap) else gap
 
         return exact
-    if task.objective.kind != "discounted" or env.description.hidden or env.phases():
+    if task.objective.kind != "discounted" or not is_tabular or env.description.hidden or env.phases():
         raise InputError(
-            "With no known model, a gap can be bounded only for a discount below 1, in a fixed, fully observed world."
+            "With no known model, a gap can be bounded only for a table, with a discount below 1, in a fixed, fully observed world."
         )
     starts, session = [], None
     for seeds in spawn(seed, Use.EVALUATION, _START_SAMPLES).reshape(

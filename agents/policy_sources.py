@@ -1,21 +1,30 @@
 """Everything that can stand for a policy: a run folder, a CSV file, a rule in Python, a result or an array."""
 
+import dataclasses
 import inspect
 import numbers
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ..core.arrays import Array
 from ..core.errors import InputError, summarise
+from ..core.files import read_arrays
+from ..core.fingerprint import fingerprint
 from ..core.objective import Objective
 from ..core.spaces import Box, Finite, Space, start_of
-from ..core.user_code import UserCode, is_reference
+from ..core.user_code import UserCode, is_reference, target_of
 from ..envs.environment import Environment
+from ..envs.model import MDP
+from ..envs.pomdp import POMDP
+from .approximate import estimates
+from .controller import FILE, Controller
+from .parts.follower import Follower
 from .planning.planner import plan
+from .players import Asker, Player
 from .policy import ANY_ACTION, Policy
 
 _MAX_TABULATED = 20_000_000
@@ -28,22 +37,27 @@ class Rule:
     If it has a parameter called `step`, it is also told how many steps the episode has had.
     """
 
-    def __init__(self, name: str, function: Callable[..., Any], observations: Space, actions: Space) -> None:
-        self.name, self._function = name, function
+    def __init__(
+        self, name: str, code: Any, observations: Space, actions: Space, keywords: Mapping[str, Any] | None = None
+    ) -> None:
+        self.name, self.code, self.keywords = name, code, keywords or {}
         self._observations, self._actions = observations, actions
-        self.takes_step = "step" in inspect.signature(function).parameters
+        self.takes_step = "step" in inspect.signature(target_of(code)).parameters
 
     def ask(self, observation: Any, step: int = 0) -> Any:
         """From what a learner would see to a vector, or to a dict from the indices of actions to probabilities."""
         state = observation.copy() if isinstance(self._observations, Box) else self._observations.item(int(observation))
         try:
-            answer = self._function(state, step=step) if self.takes_step else self._function(state)
+            answer = target_of(self.code)(state, **self.keywords, **{"step": step} if self.takes_step else {})
         except Exception as error:
             raise InputError(f"In state {state!r}, {self.name} raised {summarise(error)}") from error
         try:
             return self._understand(answer)
         except (ValueError, TypeError) as error:
             raise InputError(f"In state {state!r}, {self.name} returned {answer!r:.80}. {error}") from None
+
+    def chooser(self) -> Asker:
+        return Asker.of(self.ask, self._observations, self._actions)
 
     def table(self, states: Array, steps: int = 1) -> Policy | None:
         """The rule's answers in `states`, or None if it answers at random. Where it fails, the table has a gap."""
@@ -82,17 +96,39 @@ class Rule:
         return {_action_index(self._actions, action): float(chance) for action, chance in chances.items()}
 
 
-def load_policy(source: Any, env: Environment, objective: Objective) -> Policy | Rule:
+AnyPolicy: TypeAlias = Policy | Rule | Controller
+
+
+def load_policy(source: Any, env: Environment, objective: Objective) -> AnyPolicy:
     observations, actions = env.description.observations, env.description.actions
+    pomdp = env if isinstance(env, POMDP) else None
+    source = getattr(source, "controller", None) or source
+    if isinstance(source, str | os.PathLike) and (path := Path(source).expanduser() / FILE).is_file():
+        if (stored := read_arrays(path)) is None:
+            raise InputError(f"{path} is damaged. The command that made the folder writes it again.")
+        source = Controller.from_arrays(stored, observations, actions, pomdp)
+    if isinstance(source, Controller) and source.recipe["kind"] == "rule":
+        return _rule_of(dataclasses.replace(source, observations=observations, actions=actions))
+    if isinstance(source, Controller):
+        return source.on(observations, actions, pomdp)
+    if (
+        isinstance(source, str)
+        and source == "uniform"
+        and isinstance(observations, Box)
+        and not isinstance(actions, Box)
+    ):
+        return Controller({"kind": "uniform"}, {}, observations, actions)
     if isinstance(source, str) and is_reference(source):
         code = UserCode.read(source)
         if not callable(code.target):
             raise InputError(f"{code} is not a function.")
-        return Rule(str(code), code.target, observations, actions)
+        return Rule(str(code), code, observations, actions)
     if callable(source):
         return Rule(getattr(source, "__name__", "the rule"), source, observations, actions)
     if isinstance(observations, Box) or isinstance(actions, Box):
-        raise InputError(f"{env.description.name} has a continuous space, so its policy must be a function.")
+        raise InputError(
+            f"{env.description.name} has a continuous space, so its policy must be a function, or one learned on such a space."
+        )
     if isinstance(source, Policy):
         return source
     if isinstance(source, str) and source == "uniform":
@@ -119,17 +155,55 @@ def load_policy(source: Any, env: Environment, objective: Objective) -> Policy |
     return _from_array(np.asarray(source if indices is None else indices + start_of(actions)), observations, actions)
 
 
-def load_table(source: Any, env: Environment, objective: Objective) -> Policy:
-    """A policy that compiled code can follow."""
+def load_followed(source: Any, env: Environment, objective: Objective) -> AnyPolicy:
+    """A policy for a passive learner: a table where the states can be listed, since that is fastest."""
     policy, observations = load_policy(source, env, objective), env.description.observations
-    if isinstance(observations, Box):
-        raise InputError(f"{env.description.name} has continuous observations, so its policy cannot be a table.")
-    states = env.model.live_states if env.model else np.arange(observations.size)
-    table = policy.table(states) if isinstance(policy, Rule) else policy
-    if table is None:
+    if isinstance(policy, Controller) and "filter" in policy.recipe:
+        raise InputError("This policy remembers, so a state has no one value under it. Use `evaluate`.")
+    if isinstance(observations, Box) or isinstance(env.description.actions, Box):
+        return policy
+    table = tabulated(policy, env.model, observations.size) or policy
+    if isinstance(table, Rule):
         raise InputError("This rule answers at random. Have it return a dict of the actions' probabilities instead.")
-    table.check_steps(objective)
+    if isinstance(table, Policy):
+        table.check_steps(objective)
     return table
+
+
+def tabulated(policy: AnyPolicy, model: MDP | None, states: int, steps: int = 1) -> Policy | None:
+    """The policy as a table, unless it remembers or answers at random. Only a model says which actions are legal."""
+    if isinstance(policy, Controller) and policy.recipe["kind"] == "rule":
+        policy = _rule_of(policy)
+    if isinstance(policy, Rule):
+        return policy.table(model.live_states if model else np.arange(states), steps)
+    if isinstance(policy, Controller):
+        if model is None or "filter" in policy.recipe:
+            return None
+        outputs = estimates.outputs(policy.chooser(policy.observations).function, np.arange(states))
+        legal = np.full(outputs.shape, -np.inf)
+        legal[model.pair_state, model.action] = 0.0
+        return Policy.deterministic((outputs + legal).argmax(axis=1))
+    return policy
+
+
+def chooser_for(policy: AnyPolicy) -> Any:
+    """The compiled form of a policy that does not remember."""
+    if isinstance(policy, Controller):
+        return policy.chooser(policy.observations)
+    return policy.chooser() if isinstance(policy, Rule) else Follower.of(policy)
+
+
+def player_for(policy: AnyPolicy, lanes: int) -> Any:
+    return policy.player(lanes) if isinstance(policy, Controller) else Player(chooser_for(policy))
+
+
+def identity_of(policy: AnyPolicy) -> str:
+    """Changes when the policy does."""
+    if isinstance(policy, Rule):
+        return fingerprint(target_of(policy.code), repr(policy.keywords))
+    if isinstance(policy, Controller):
+        return fingerprint(repr(policy.recipe), *policy.arrays.values())
+    return fingerprint(policy.first, policy.action, policy.probability)
 
 
 def _from_array(array: Array, observations: Finite, actions: Finite) -> Policy:
@@ -151,3 +225,8 @@ def _action_index(actions: Finite, action: Any) -> int:
     """By name or value; or by position, if no action's name is a number."""
     is_position = isinstance(action, numbers.Integral) and 0 <= int(action) < actions.size
     return int(action) if is_position and not actions.has_numbers else actions.index(action, "action")
+
+
+def _rule_of(tuned: Controller) -> Rule:
+    name = getattr(tuned.code, "__name__", str(tuned.code))
+    return Rule(name, tuned.code, tuned.observations, tuned.actions, tuned.recipe["parameters"])

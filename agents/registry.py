@@ -1,9 +1,13 @@
 """Learners by name, and the check that one suits its problem."""
 
+import functools
 import importlib
 import inspect
+import os
+import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ..core import options as option_tools
@@ -11,15 +15,32 @@ from ..core.errors import BellmeshError, InputError, some, summarise, unknown
 from ..core.fingerprint import fingerprint
 from ..core.spaces import Box
 from ..core.user_code import UserCode, is_reference, target_of
+from ..envs.environment import Description, Environment
+from ..envs.files import read_model
+from ..envs.model import MDP
+from ..envs.pomdp import POMDP
 from .learner import Task
 
 _HOMES = {
     "actor-critic": "temporal.actor_critic:ActorCritic",
     "adp": "model_based.adp:ADP",
+    "bamcp": "bayesian.bamcp:BAMCP",
+    "bayesian-actor-critic": "bayesian.actor_critic:BayesianActorCritic",
+    "bayesian-opponent": "bayesian.opponent:BayesianOpponent",
+    "bayesian-q": "bayesian.q_learning:BayesianQ",
+    "beb": "bayesian.psrl:BEB",
+    "cacla": "approximate.gaussian:CACLA",
     "direct-utility": "passive.direct_utility:DirectUtility",
     "double-q": "temporal.q_learning:DoubleQ",
+    "evolution": "approximate.evolution:Evolution",
     "expected-sarsa": "temporal.sarsa:ExpectedSarsa",
+    "gp-sarsa": "bayesian.gptd:GPSarsa",
+    "gptd": "bayesian.gptd:GPTD",
+    "lspi": "approximate.least_squares:LSPI",
+    "lstd": "approximate.least_squares:LSTD",
     "passive-adp": "passive.passive_adp:PassiveADP",
+    "pomcp": "hidden.pomcp:POMCP",
+    "psrl": "bayesian.psrl:PSRL",
     "q-learning": "temporal.q_learning:QLearning",
     "sarsa": "temporal.sarsa:Sarsa",
     "td": "passive.td:TD",
@@ -63,7 +84,23 @@ class Agent:
         return cls(name, code, {})
 
     def with_options(self, options: Mapping[str, Any]) -> "Agent":
-        return Agent(self.name, self.code, option_tools.checked(self.cls.build, options, self.name, skip=1))
+        """Any file that an option names is read now, so that it travels with the agent."""
+        known = option_tools.parameters(self.cls.build, 1)
+        shared = {key: value for key, value in options.items() if key in self.shared_options and key not in known}
+        own = {key: value for key, value in options.items() if key not in shared}
+        found = option_tools.checked(self.cls.build, own, self.name, 1, self.shared_options)
+        for key, value in found.items():
+            kinds = typing.get_args(known[key].annotation) if key in known else ()
+            if isinstance(value, str) and Any in kinds and is_reference(value):
+                found[key] = UserCode.read(value)
+            elif isinstance(value, str | os.PathLike) and MDP in kinds:
+                found[key] = read_model(Path(value).expanduser())
+        return Agent(self.name, self.code, found | option_tools.checked(_shared, shared, self.name))
+
+    @property
+    def shared_options(self) -> tuple[str, ...]:
+        """The options that it has without declaring them."""
+        return () if self.cls.needs.passive or self.cls.needs.knows else tuple(option_tools.parameters(_shared))
 
     @property
     def cls(self) -> Any:
@@ -72,26 +109,62 @@ class Agent:
     @property
     def identity(self) -> str:
         """Changes when a user's learner does."""
-        return self.name if self.name in _HOMES else fingerprint(self.cls)
+        files = [
+            one.identity if isinstance(one, MDP) else fingerprint(target_of(one))
+            for one in self.options.values()
+            if isinstance(one, MDP | UserCode) or callable(one)
+        ]
+        return " ".join([self.name if self.name in _HOMES else fingerprint(self.cls), *files])
+
+    def knowledge_of(self, env: Environment) -> Environment | None:
+        """Only an agent that plans, or that tracks beliefs, is given the environment."""
+        tracks = self.options.get("features") == "belief" and isinstance(env, POMDP)
+        return env if tracks or (self.cls.needs.knows and env.offers) else None
+
+    def usual_steps(self, description: Description) -> int:
+        """A continuous space needs more, where steps are cheap."""
+        return int(
+            self.cls.needs.usual_steps
+            * (4 if description.compiled and isinstance(description.observations, Box) else 1)
+        )
 
     def build(self, task: Task) -> Any:
         """A new learner, or an error that says why this agent cannot take the task and which ones can."""
         if reason := _mismatch(self.cls, task):
             fitting = [name for name in NAMES if not _mismatch(learner_class(name), task)]
-            others = f"These can: {some(fitting, 8)}." if fitting else "No built-in agent can."
+            others = f"These can: {some(fitting, 12)}." if fitting else "No built-in agent can."
             raise InputError(f"{self.name} cannot {reason}. {others}")
+        options = dict(self.options)
+        history = options.pop("history", 1) if "history" not in option_tools.parameters(self.cls.build, 1) else 1
+        memory = "belief" if options.get("features") == "belief" else history
+        if memory == "belief" and history != 1:
+            raise InputError("A belief sums up the whole history, so features=belief takes no history.")
+        build = functools.partial(option_tools.call, self.cls.build, options)
         try:
-            return option_tools.call(self.cls.build, self.options, task)
+            if memory == 1:
+                return build(task)
+            from .hidden.memory import Remembering
+
+            return Remembering.of(build, task, memory)
         except (BellmeshError, MemoryError):
             raise
         except Exception as error:
             raise InputError(f"Building {self.name} raised {summarise(error)}") from error
 
 
+def _shared(history: int = 1) -> None:
+    """`history` is how many of the last observations a learner sees as its state."""
+
+
 def _mismatch(cls: Any, task: Task) -> str | None:
-    for what, space in (("observations", task.observations), ("actions", task.actions)):
-        if isinstance(space, Box):
-            return f"take continuous {what}"
+    if isinstance(task.observations, Box) and not cls.needs.continuous_observations:
+        return "take continuous observations"
+    if (actions := "continuous" if isinstance(task.actions, Box) else "discrete") != cls.needs.actions != "any":
+        return f"take {actions} actions"
+    if task.tuning and not cls.needs.whole_episodes:
+        return "tune a rule"
+    if cls.needs.knows and cls.needs.knows not in getattr(task.known, "offers", ()):
+        return f"work without {cls.needs.knows} to plan with"
     if task.objective.kind not in cls.needs.objectives:
         takes = {
             "discounted": "--discount G",

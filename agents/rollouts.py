@@ -9,17 +9,17 @@ import numpy as np
 
 from ..core.arrays import Array, Floats, Ints
 from ..core.errors import InputError, UnboundedError
-from ..core.intrinsics import call_python, read, write
+from ..core.intrinsics import read, write
 from ..core.kernels import kernel
 from ..core.objective import Objective
-from ..core.spaces import Box, index_array
+from ..core.spaces import index_array
 from ..core.streams import Stream, Use, spawn
-from ..envs.environment import Description, Environment, Session
+from ..envs.environment import Environment, Session
 from .learner import Transition
 from .loop import IllegalAction, Trail, drive
-from .parts.follower import Follower, PolicyGap
+from .parts.follower import PolicyGap
 from .policy import Policy
-from .policy_sources import Rule
+from .policy_sources import AnyPolicy, player_for
 
 # A discounted episode is followed until what remains has this weight, and the interval allows for the rest.
 _REMAINING_WEIGHT = 1e-4
@@ -38,26 +38,11 @@ class Returns:
 
 
 @kernel
-class _Asker(NamedTuple):
-    """Acts by calling Python, which reads `state` and `step` and writes `action`."""
-
-    function: int
-    state: Array
-    step: Ints
-    action: Array
-
-    def choose(self, state: Any, step: int, legal: Any, rng: Stream) -> tuple[Any, float]:
-        write(self.state, 0, state)
-        self.step[0] = step
-        call_python(self.function, rng.halves()[0])
-        return read(self.action, 0), 1.0
-
-
-@kernel
 class _Scorer(NamedTuple):
     """In a learner's place: follows a policy and adds up the first episode of each lane."""
 
-    policy: Any
+    player: Any
+    last: Array
     total: Floats
     weight: Floats
     age: Ints
@@ -76,10 +61,11 @@ class _Scorer(NamedTuple):
         return bool(self.counts[0] > 0)
 
     def act(self, lane: int, state: Any, legal: Any, rng: Stream) -> tuple[Any, float]:
-        return self.policy.choose(state, self.age[lane] % self.followed, legal, rng)  # type: ignore[no-any-return]
+        return self.player.play(lane, state, self.age[lane] % self.followed, read(self.last, lane), legal, rng)  # type: ignore[no-any-return]
 
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
         self.age[lane] += 1
+        write(self.last, lane, step.action)
         if self.weight[lane] >= 0:
             self.total[lane] += self.weight[lane] * step.reward * (self.age[lane] > self.skipped)
             self.weight[lane] *= self.discount
@@ -96,16 +82,18 @@ class _Scorer(NamedTuple):
 
 def simulate(
     env: Environment,
-    policy: Policy | Rule,
+    policy: AnyPolicy,
     objective: Objective,
     episodes: int,
     seed: int,
     on_progress: Callable[[int], None],
 ) -> Returns:
     description = env.description
-    player, keep_alive = _player(policy, description, objective)
+    if isinstance(policy, Policy):
+        policy.check_steps(objective)
     followed, skipped = _length(objective)
     lanes = min(episodes, env.default_lanes(description.mode))
+    player, last = player_for(policy, lanes), index_array(description.actions, lanes)
     env_seeds, own_seeds = (spawn(seed, use, episodes) for use in (Use.EVALUATION, Use.EVALUATED_POLICY))
     totals, counts, largest = np.zeros(episodes), np.zeros(3, np.int64), np.zeros(1)
     session: Session | None = None
@@ -115,7 +103,7 @@ def simulate(
             session = env.reopen(session, env_seeds[batch])
             size = counts[0] = len(env_seeds[batch])
             progress = totals[batch], np.ones(size), np.zeros(size, np.int64), counts, largest
-            scorer = _Scorer(player, *progress, objective.discount, skipped, followed, objective.average)
+            scorer = _Scorer(player, last, *progress, objective.discount, skipped, followed, objective.average)
             trail, restarts = (
                 Trail.of(session.batch, own_seeds[batch], None if objective.average else followed, 0),
                 size,
@@ -131,14 +119,14 @@ def simulate(
                 )
             on_progress(begin + size)
     except PolicyGap:
-        assert isinstance(policy, Policy)
-        raise InputError(policy.complaint(int(player.stuck[0]), description)) from None
+        if not isinstance(policy, Policy):
+            raise InputError("The policy chose an action that is not legal in its state.") from None
+        raise InputError(policy.complaint(int(player.chooser.stuck[0]), description)) from None
     except IllegalAction:
         raise InputError(
             f"{getattr(policy, 'name', 'The policy')} chose an action that is not legal in its state."
         ) from None
     finally:
-        del keep_alive
         if session:
             session.close()
     tail = objective.discount**followed / (1 - objective.discount) if objective.kind == "discounted" else 0.0
@@ -154,23 +142,3 @@ def _length(objective: Objective) -> tuple[int, int]:
     if objective.kind == "discounted":
         return max(1, math.ceil(math.log(_REMAINING_WEIGHT) / math.log(max(objective.discount, 1e-300)))), 0
     return objective.horizon or LONGEST_EPISODE, 0
-
-
-def _player(policy: Policy | Rule, description: Description, objective: Objective) -> tuple[Any, Any]:
-    """A kernel object that chooses actions, and whatever must stay alive while it does."""
-    if isinstance(policy, Policy):
-        policy.check_steps(objective)
-        return Follower.of(policy), None
-    state, action = index_array(description.observations, 1), index_array(description.actions, 1)
-    step = np.zeros(1, np.int64)
-
-    def ask(draw: int) -> None:
-        answer = policy.ask(state[0], int(step[0]))
-        if not isinstance(description.actions, Box):
-            left = draw / 2**32
-            answer = next(
-                (one for one, chance in answer.items() if (left := left - chance) < 0), next(reversed(answer))
-            )
-        action[0] = answer
-
-    return _Asker(id(ask), state, step, action), ask

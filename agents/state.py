@@ -1,15 +1,16 @@
 """A learner's state is its arrays. Each declares a role, so saving, shipping and merging are written once."""
 
 import enum
+import functools
 import typing
-from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, TypeAlias, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, Any, TypeAlias, TypeVar, overload
 
 import numpy as np
 
 from ..core.arrays import Array, Arrays, prefixed, under
 from ..core.errors import InputError
-from ..core.kernels import kernel
+from ..core.kernels import with_defaults
 from .pooling import pooled
 
 T = TypeVar("T")
@@ -39,14 +40,32 @@ def declare_roles(cls: Any) -> Any:
     return cls
 
 
-def part(cls: T) -> T:
-    """Make a NamedTuple a part of learners.
+@overload
+def part(cls: T, /) -> T: ...
+@overload
+def part(*, defaults: type = object, **options: bool) -> Callable[[T], T]: ...
+def part(cls: Any = None, /, *, defaults: type = object, **options: bool) -> Any:
+    """Make a NamedTuple a part of learners, with any methods of `defaults` that it lacks.
 
-    A part that merges in its own way marks its arrays `Derived` and defines, in plain Python,
-    `change(base) -> arrays` and `merge(changes) -> part`, where `base` holds its arrays as the round began.
-    With many workers, each of `changes` may be several `pooled` into one.
+    Like a learner, it may define `rebuild()` and `settle()`. One that merges in its own way marks its arrays
+    `Derived` and defines, in plain Python, `change(base) -> arrays` and `merge(changes) -> part`, where `base` holds
+    its arrays as the round began. With many workers, each of `changes` may be several `pooled` into one.
     """
-    return typing.cast(T, declare_roles(kernel(typing.cast(Any, cls))))
+    if cls is None:
+        return functools.partial(part, defaults=defaults, **options)
+    return declare_roles(with_defaults(cls, (defaults,), (), **options))
+
+
+def hooks(node: Any, name: str) -> list[Callable[..., Any]]:
+    """The methods called `name` of a learner's parts, and then its own."""
+    inner = [hook for value in node if _is_part(value) for hook in hooks(value, name)]
+    return [*inner, getattr(node, name)] if hasattr(node, name) else inner
+
+
+def call(node: Any, name: str) -> None:
+    """Call `rebuild` or `settle` wherever it is defined."""
+    for hook in hooks(node, name):
+        hook()
 
 
 def shared(learner: Any) -> Arrays:

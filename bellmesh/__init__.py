@@ -7,10 +7,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .agents.controller import Controller as Controller
     from .agents.learner import Estimate as Estimate
     from .agents.learner import Needs as Needs
     from .agents.learner import Task as Task
     from .agents.learner import Transition as Transition
+    from .agents.learner import Uncertainty as Uncertainty
     from .agents.learner import learner as learner
     from .agents.learner import target as target
     from .agents.parts.counts import Counts as Counts
@@ -36,7 +38,9 @@ if TYPE_CHECKING:
     from .core.spaces import Box as Box
     from .core.spaces import Discrete as Discrete
     from .core.spaces import Tuple as Tuple
+    from .envs.games import Game as Game
     from .envs.model import MDP as MDP
+    from .envs.pomdp import POMDP as POMDP
     from .envs.simulator import Layout as Layout
     from .envs.simulator import simulator as simulator
     from .evaluating import Evaluation as Evaluation
@@ -50,14 +54,17 @@ if TYPE_CHECKING:
     from .serving import serve_env as serve_env
     from .serving_agent import export_log as export_log
     from .serving_agent import serve_agent as serve_agent
+    from .solving import POMDPSolution as POMDPSolution
     from .solving import Solution as Solution
     from .solving import solve as solve
+    from .tracking import Belief as Belief
+    from .tracking import belief as belief
     from .training import train as train
 
 __version__ = "0.1.0"
 
 _HOMES = {
-    "agents.learner": "Estimate Needs Task Transition learner target",
+    "agents.learner": "Estimate Needs Task Transition Uncertainty learner target",
     "agents.parts.counts": "Counts",
     "agents.parts.follower": "Follower",
     "agents.parts.exploration": "Exploring best_value",
@@ -75,11 +82,15 @@ _HOMES = {
     "server.resolve": "make",
     "serving": "RemoteEnv serve_env",
     "serving_agent": "export_log serve_agent",
-    "solving": "Solution solve",
+    "solving": "POMDPSolution Solution solve",
     "runs": "Run",
     "comparing": "compare",
     "scores": "Comparison",
     "reports.page": "report",
+    "tracking": "Belief belief",
+    "envs.pomdp": "POMDP",
+    "envs.games": "Game",
+    "agents.controller": "Controller",
     "training": "train",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}

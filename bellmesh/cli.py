@@ -56,9 +56,11 @@ def solve(
     context: Context,
     env: o.Env,
     env_options: o.EnvOptions = None,
-    method: Annotated[str, Option(help="A planner, such as value-iteration or policy-iteration.")] = "auto",
-    tolerance: Annotated[float | None, Option(help="The largest error to accept. [default: 1e-6]")] = None,
-    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="Stop then, with a true bound.")] = None,
+    method: Annotated[str, Option(help="A planner, such as policy-iteration; for a POMDP, qmdp or fib.")] = "auto",
+    tolerance: Annotated[float | None, Option(help="The largest error to accept. [default: 1e-6; POMDP 1e-4]")] = None,
+    time_limit: Annotated[
+        float | None, Option(metavar="SECONDS", help="Stop then, with a true bound. [POMDP default: 60]")
+    ] = None,
     discount: o.Discount = None,
     horizon: o.Horizon = None,
     average: o.Average = False,
@@ -67,8 +69,8 @@ def solve(
     json: o.Json = False,
 ) -> None:
     """Find the optimal policy of a known model, with a proven error bound."""
-    solution = _show(context, bellmesh.solve, display.solution_text)
-    if not solution.converged:
+    solution = _show(context, bellmesh.solve, display.solution_text, progress=True)
+    if not solution.converged and not hasattr(solution, "lower"):  # A POMDP's bounds are its answer.
         raise BellmeshError(
             f"The tolerance was missed: the error is at most {display.rounded_up(solution.error_bound)}."
         )
@@ -90,6 +92,9 @@ def train(
         float | None, Option(metavar="SECONDS", help="Online: the time allowed for each action.")
     ] = None,
     policy: o.PassivePolicy = None,
+    tune: Annotated[
+        str | None, Option(metavar="s=0:50,r=0.0:1.0", help="For evolution: parameters of the --policy rule.")
+    ] = None,
     discount: o.Discount = None,
     horizon: o.Horizon = None,
     average: o.Average = False,
@@ -168,6 +173,22 @@ def compare(
     """Compare agents over many independent seeds."""
     if failed := _show(context, bellmesh.compare, display.comparison_text, progress=True).failed:
         raise BellmeshError(f"{display.plural(len(failed), 'run')} failed.")
+
+
+@app.command()
+def belief(
+    context: Context,
+    env: o.Env,
+    actions: Annotated[str, Option(metavar="A,A", help="Those taken, in order.")] = "",
+    observations: Annotated[str | None, Option(metavar="O,O", help="What followed each. By default unknown.")] = None,
+    env_options: o.EnvOptions = None,
+    particles: Annotated[int, Option(help="For a simulator with no table.")] = 10_000,
+    seed: o.Seed = 0,
+    config: o.Config = None,
+    json: o.Json = False,
+) -> None:
+    """Find the probability of each hidden state after some actions and observations."""
+    _show(context, bellmesh.belief, display.belief_text)
 
 
 @app.command()

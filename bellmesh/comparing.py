@@ -14,7 +14,7 @@ import numpy as np
 
 from .agents.learner import Task
 from .agents.planning import planner
-from .agents.policy_sources import load_table
+from .agents.policy_sources import load_followed
 from .agents.regret import Gaps, gaps_for
 from .core.arrays import Floats
 from .core.errors import InputError
@@ -78,9 +78,9 @@ def compare(
     environment = resolve(env, env_options, timeout)
     description = in_mode(environment.description, mode)
     objective = choose_objective(description.objective, discount, horizon, average)
-    table = None if policy is None else load_table(policy, environment, objective)
+    table = None if policy is None else load_followed(policy, environment, objective)
     task = Task(description.observations, description.actions, objective, description.mode, policy=table)
-    jobs = [_job(entrant, description, task, int(seed)) for entrant in entrants]
+    jobs = [_job(entrant, description, task, int(seed), environment) for entrant in entrants]
     gaps, truth, notes = _yardsticks(environment, task)
     jobs = [dataclasses.replace(job, gaps=gaps) for job in jobs]
     about = {
@@ -153,9 +153,15 @@ def _run(
                     on_progress(finished / scores.done.size)
 
 
-def _job(entrant: Contestant, description: Description, task: Task, seed: int) -> Job:
+def _job(entrant: Contestant, description: Description, task: Task, seed: int, env: Environment) -> Job:
     own = task.objective if entrant.objective is None else entrant.objective
-    job = Job(description, entrant.agent, dataclasses.replace(task, objective=own), seed, cut_at=task.objective.horizon)
+    job = Job(
+        description,
+        entrant.agent,
+        dataclasses.replace(task, objective=own, known=entrant.agent.knowledge_of(env)),
+        seed,
+        cut_at=task.objective.horizon,
+    )
     try:
         job.build()
     except InputError as error:

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from .results import Result, Tables
     from .runs import Run
     from .scores import Comparison
-    from .solving import Solution
+    from .solving import POMDPSolution, Solution
+    from .tracking import Belief
 
 _ARROWS = {"up": "↑", "right": "→", "down": "↓", "left": "←"}
 _MOST_ROWS = 25
@@ -23,6 +24,8 @@ _LARGEST_GRID = 14
 
 
 def solution_text(solution: "Solution") -> str:
+    if hasattr(solution, "lower"):
+        return bounds_text(solution)  # type: ignore[arg-type]
     what = "Average per step" if solution.gain is not None else f"Optimal {worth(solution)} from the start"
     bound = rounded_up(solution.error_bound)
     verdict = "" if solution.converged else " Not converged: the tolerance was missed."
@@ -32,6 +35,29 @@ def solution_text(solution: "Solution") -> str:
         f"{solution.iterations:,} iterations in {solution.seconds:.3g} s.",
         tables_text(solution),
     )
+
+
+def bounds_text(solution: "POMDPSolution") -> str:
+    verdict = "" if solution.converged else " The tolerance was not reached."
+    return paragraphs(
+        solution,
+        f"Optimal {worth(solution)} from the start belief: between {number(solution.lower, '.7g')} and "
+        f"{number(solution.upper, '.7g')}, a gap of {rounded_up(solution.upper - solution.lower)}.{verdict}\n"
+        f"{plural(solution.vectors, 'vector')} from {plural(solution.iterations, 'backup')} in {solution.seconds:.3g} s. "
+        f"First action: {solution.first_action}.",
+    )
+
+
+def belief_text(found: "Belief") -> str:
+    states, model = found.states, found.model
+    if model is not None and model.grid is not None and max(model.grid.shape) <= _LARGEST_GRID:
+        table = aligned([[f"{found.belief[s]:.4f}" if s >= 0 else "#  " for s in row] for row in model.grid.tolist()])
+    else:
+        likeliest = [s for s in (-found.belief).argsort(kind="stable")[:_MOST_ROWS].tolist() if found.belief[s] > 0]
+        table = aligned([["state", "probability"], *([states[s], f"{found.belief[s]:.4f}"] for s in likeliest)], (0,))
+        if more := int((found.belief > 0).sum()) - len(likeliest):
+            table += f"\n... and {more:,} more states: use --json."
+    return "\n\n".join([found.environment, table, *found.notes])
 
 
 def run_text(run: "Run") -> str:
@@ -49,8 +75,14 @@ def run_text(run: "Run") -> str:
         )
     elif run.rms_error is not None:
         lines.append(f"Root-mean-square error against the exact {worth(run)}s: {number(run.rms_error)}.")
-    else:
+    elif run.values is not None:
         lines.append(f"The {worth(run)}s below are the learner's own estimates.")
+    elif run.controller and not run.value:
+        lines.append("To see what the policy is worth, save it with --out and run `evaluate`.")
+    if parameters := run.details.get("parameters"):
+        lines.append(f"Tuned: {', '.join(f'{name}={value:.6g}' for name, value in parameters.items())}.")
+    if run.value and run.policy_value is None:
+        lines.append(f"Its {worth(run)} on fresh episodes, with a 95% interval: {interval_text(run.value)}.")
     if run.regret is not None:
         lines.append(f"Regret: {number(run.regret)}.")
     if run.deadline_misses is not None:
@@ -60,7 +92,7 @@ def run_text(run: "Run") -> str:
         lines.append(f"The policy is within {rounded_up(run.gap)} of optimal from the start{sure}.")
     if run.unvisited:
         lines.append(f"Never reached, and so left blank: {plural(run.unvisited, 'state')}.")
-    return paragraphs(run, "\n".join(lines), tables_text(run))
+    return paragraphs(run, "\n".join(lines), *[tables_text(run)] if run.values is not None else [])
 
 
 def evaluation_text(evaluation: "Evaluation") -> str:
@@ -140,16 +172,32 @@ def tables_text(result: "Tables") -> str:
         return "" if first is None or first[state] < 0 else actions.label(int(first[state]))
 
     model = result.env.model
-    if model is not None and model.grid is not None and max(model.grid.shape) <= _LARGEST_GRID:
+    if (
+        model is not None
+        and model.grid is not None
+        and not result.states
+        and result.value_intervals is None
+        and max(model.grid.shape) <= _LARGEST_GRID
+    ):
         ending = model.exits
 
         def cell(state: int) -> str:
             return f"{number(result.values[state], '.3f')} {' ' if ending[state] else _ARROWS.get(action(state), ' ')}"
 
         return aligned([[cell(state) if state >= 0 else "#   " for state in row] for row in model.grid.tolist()])
-    rows = [[states.label(s), number(result.values[s]), action(s)] for s in range(min(states.size, _MOST_ROWS))]
+    columns: dict[str, Callable[[int], str]] = {
+        "state": states.label,
+        worth(result): lambda s: number(result.values[s]),
+    }
+    if (ends := result.value_intervals) is not None:
+        columns["95% credible"] = lambda s: f"{number(ends[s, 0], '.4g')} to {number(ends[s, 1], '.4g')}"
+    if first is not None:
+        columns["action"] = action
+        if (best := result.probability_best) is not None:
+            columns["best with probability"] = lambda s: number(best[s, first[s]], ".2f")
+    rows = [[cell(s) for cell in columns.values()] for s in range(min(states.size, _MOST_ROWS))]
     more = f"\n... and {states.size - _MOST_ROWS:,} more states: use --out or --json." * (states.size > _MOST_ROWS)
-    return aligned([["state", worth(result), "" if first is None else "action"], *rows], left=(0, 2)) + more
+    return aligned([list(columns), *rows], left=(0, 2, 3, 4)) + more
 
 
 def paragraphs(result: "Result", *parts: str) -> str:
@@ -186,18 +234,23 @@ def worth(result: "Result") -> str:
 
 
 @contextlib.contextmanager
-def progress_bar(wanted: bool) -> Iterator[Callable[[float], None] | None]:
-    """Yields a function that takes the share done, or None if standard error is not a terminal."""
+def progress_bar(wanted: bool) -> Iterator[Callable[..., None] | None]:
+    """Yields a function that takes the share done and any text, or None if standard error is not a terminal."""
     if not wanted or not sys.stderr.isatty():
         yield None
         return
     from rich import progress
     from rich.console import Console
 
-    columns = (progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeRemainingColumn())
+    columns = (
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        "{task.description}",
+    )
     with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("", total=1)
-        yield lambda done: bar.update(task, completed=done)
+        yield lambda done, text="": bar.update(task, completed=done, description=text)
 
 
 def _indented(text: str) -> list[str]:

@@ -12,7 +12,7 @@ import numpy as np
 from .agents import rollouts
 from .agents.planning import planner
 from .agents.policy import Policy
-from .agents.policy_sources import Rule, load_policy
+from .agents.policy_sources import AnyPolicy, load_policy, tabulated
 from .core.arrays import Floats, Ints
 from .core.intervals import Interval
 from .core.objective import Objective, choose_objective
@@ -88,13 +88,17 @@ def evaluate(
                 RunFolder(out, {"command": "evaluate", **settings, "seed": seed, "episodes": episodes})
             )
         with stopwatch() as elapsed:
-            tables = [] if model is None or simulate else [_table(one, model, objective) for one in policies]
+            tables = (
+                []
+                if model is None or simulate
+                else [tabulated(one, model, model.states.size, objective.horizon or 1) for one in policies]
+            )
             if model is not None and tables and all(tables):
                 found = _exactly(model, objective, [table for table in tables if table])
             else:
                 episodes = episodes or (_DEFAULT_AVERAGED_RUNS if objective.average else _DEFAULT_EPISODES)
                 found = _by_simulation(environment, objective, policies, episodes, seed, on_progress)
-                found["notes"] += ("A rule answers at random, so it was simulated.",) * bool(tables)
+                found["notes"] += ("A policy remembers or answers at random, so it was simulated.",) * bool(tables)
         if any(isinstance(one, Policy) and one.lacks_advice(model) for one in policies):
             found["notes"] += ("Where a policy has no advice, it takes any legal action with equal probability.",)
         found["notes"] += model.notes if model else ()
@@ -113,10 +117,6 @@ def evaluate(
     return evaluation
 
 
-def _table(policy: Policy | Rule, model: MDP, objective: Objective) -> Policy | None:
-    return policy if isinstance(policy, Policy) else policy.table(model.live_states, objective.horizon or 1)
-
-
 def _exactly(model: MDP, objective: Objective, policies: list[Policy]) -> dict[str, Any]:
     plans = [planner.evaluate(model, objective, policy) for policy in policies]
     for plan, who in zip(plans, ("the policy", "the policy that it is compared against"), strict=False):
@@ -132,7 +132,7 @@ def _exactly(model: MDP, objective: Objective, policies: list[Policy]) -> dict[s
 def _by_simulation(
     env: Environment,
     objective: Objective,
-    policies: list[Policy | Rule],
+    policies: list[AnyPolicy],
     episodes: int,
     seed: int,
     on_progress: Callable[[float], None] | None,

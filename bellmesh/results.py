@@ -1,14 +1,18 @@
 """What the results of all commands share: JSON under the user's own names, and the files of a run folder."""
 
 import dataclasses
+import logging
 import math
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from .agents.controller import FILE, Controller
+from .agents.learner import Uncertainty
 from .agents.planning.planner import Plan
 from .core.arrays import Array, Arrays, Floats, Ints
+from .core.errors import InputError
 from .core.spaces import Finite, start_of
 from .envs.environment import Environment
 from .server.run_folder import POLICY, RESULT, RunFolder
@@ -55,10 +59,18 @@ class Tables(Result):
     """Each state's action: its number in a space of numbers, otherwise its index. One below the first means none."""
     actions: Ints | None = field(default=None, repr=False, metadata=HIDDEN)
     """The same as indices, with a row for each step if the policy depends on time."""
+    controller: Controller | None = field(default=None, repr=False, metadata=HIDDEN)
+    """The policy, where it is not a table of states. Call it with an observation."""
+    states: Finite | None = field(default=None, repr=False, metadata=HIDDEN)
+    """What the tables are by, if that is not the observation."""
+    value_intervals: Floats | None = field(default=None, metadata=OPTIONAL)
+    """From a posterior: the low and high ends of each state's 95% credible interval."""
+    probability_best: Floats | None = field(default=None, metadata=OPTIONAL)
+    """From a posterior: by state and action."""
 
     @property
     def spaces(self) -> tuple[Finite, Finite]:
-        return self.env.description.observations, self.env.description.actions  # type: ignore[return-value]
+        return self.states or self.env.description.observations, self.env.description.actions  # type: ignore[return-value]
 
     @property
     def q_values(self) -> Floats | None:
@@ -76,14 +88,14 @@ class Tables(Result):
         worth = "cost" if self.costs else "value"
         if self.values is not None:
             with folder.writing("values.csv") as file:
-                write_csv(file, {"state": names_of(states, np.arange(states.size)), worth: self.values})
+                write_csv(file, {"state": names_of(states, np.arange(states.size)), worth: self.values} | self._ends())
         if self.actions is not None:
-            step, state = np.divmod(np.arange(self.actions.size), states.size)
-            columns = {"state": names_of(states, state), "action": names_of(actions, self.actions.ravel())}
             with folder.writing(POLICY) as file:
-                write_csv(file, {"step": step} | columns if self.actions.ndim > 1 else columns)
-        if self.values is not None:
-            folder.write_arrays(VIEW, self._view())
+                write_csv(file, self._policy_columns())
+        if self.controller:
+            save_controller(folder, self.controller)
+        if view := self._view():
+            folder.write_arrays(VIEW, view)
         if (entries := self._q_entries()) is not None:
             with folder.writing("q_values.csv") as file:
                 write_csv(
@@ -92,10 +104,24 @@ class Tables(Result):
                 )
         super().save(folder)
 
+    def _policy_columns(self) -> dict[str, Any]:
+        from .envs.files.csv_output import names_of
+
+        assert self.actions is not None
+        (states, actions), flat = self.spaces, self.actions.ravel()
+        step, state = np.divmod(np.arange(len(flat)), states.size)
+        columns = {"state": names_of(states, state), "action": names_of(actions, flat)}
+        return {"step": step} | columns if self.actions.ndim > 1 else columns
+
+    def _ends(self) -> Arrays:
+        return {} if self.value_intervals is None else dict(zip(("low", "high"), self.value_intervals.T, strict=True))
+
     def _view(self) -> Arrays:
         """What a report draws."""
-        found: Arrays = {"values": self.values}
-        if (model := self.env.model) is not None and model.grid is not None:
+        if self.values is None:
+            return {}
+        found: Arrays = {"values": self.values, **self._ends()}
+        if (model := self.env.model) is not None and model.grid is not None and self.states is None:
             found["grid"] = model.grid
             if self.policy is not None:
                 found["moves"] = np.where(model.exits, -1, self.policy)
@@ -110,16 +136,36 @@ class Tables(Result):
         if name == "policy":
             labels = [*actions.labels(), None]
             return dict(zip(states.labels(), (labels[i] for i in (value - start_of(actions)).tolist()), strict=True))
+        if isinstance(value, np.ndarray) and value.ndim == 2:
+            keys = ("low", "high") if name == "value_intervals" else actions.labels()
+            rows = (dict(zip(keys, row, strict=True)) if row.count(None) < len(row) else None for row in plain(value))
+            return dict(zip(states.labels(), rows, strict=True))
         if isinstance(value, np.ndarray):
             return dict(zip(states.labels(), plain(value), strict=True))
         return plain(value)
 
 
-def table_fields(env: Environment, values: Floats, actions: Ints | None) -> dict[str, Any]:
+def save_controller(folder: RunFolder, controller: Controller) -> None:
+    try:
+        arrays = controller.to_arrays()
+    except InputError as error:
+        logging.getLogger("bellmesh").warning("%s", error)
+    else:
+        folder.write_arrays(FILE, arrays)
+
+
+def uncertainty_fields(env: Environment, uncertainty: Uncertainty | None) -> dict[str, Any]:
+    if uncertainty is None:
+        return {}
+    ends = np.sort(shown(env, np.column_stack([uncertainty.low, uncertainty.high])), axis=1)
+    return {"value_intervals": ends, "probability_best": uncertainty.probability_best}
+
+
+def table_fields(env: Environment, values: Floats | None, actions: Ints | None) -> dict[str, Any]:
     """The fields of `Tables`, from values in rewards and actions as indices."""
     first = actions if actions is None or actions.ndim == 1 else actions[0]
     policy = None if first is None else first + np.int64(start_of(env.description.actions))
-    return {"values": shown(env, values), "policy": policy, "actions": actions}
+    return {"values": None if values is None else shown(env, values), "policy": policy, "actions": actions}
 
 
 def plan_entries(plan: Plan) -> tuple[Ints, Ints, Floats]:

@@ -2,18 +2,23 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from .agents.learner import Estimate, rms_error
+from .agents.learner import Estimate, Task, rms_error
 from .agents.planning import planner
 from .agents.policy import Policy
+from .agents.policy_sources import tabulated
+from .agents.registry import Agent
 from .core.arrays import Arrays, Floats, Ints
 from .core.errors import InputError
+from .core.intervals import Interval
 from .envs.environment import Environment, Mode
-from .results import HIDDEN, OPTIONAL, Tables, shown, table_fields
+from .planes import plane
+from .results import HIDDEN, OPTIONAL, Tables, shown, table_fields, uncertainty_fields
 from .server.coordinator import Progress
 from .server.job import Job
 from .server.run_folder import RunFolder
@@ -30,7 +35,7 @@ class Run(Tables):
     episodes: int
     total_reward: float
     """Earned while learning; a cost if `costs`."""
-    unvisited: int
+    unvisited: int | None = field(default=None, metadata=OPTIONAL)
     """How many states the learner never acted in. They have no value and no action."""
     regret: float | None = field(default=None, metadata=OPTIONAL)
     """Online, with a known model: the sum of V*(s) - Q*(s, a) over the steps taken."""
@@ -43,10 +48,22 @@ class Run(Tables):
     gap: float | None = field(default=None, metadata=OPTIONAL)
     """With `until_gap`: a bound on the policy's loss from the start."""
     converged: bool | None = field(default=None, metadata=OPTIONAL)
+    value: Interval | None = field(default=None, metadata=OPTIONAL)
+    """For a tuned rule: its value on episodes that the search never saw."""
+    details: Mapping[str, Any] = field(repr=False, metadata=HIDDEN)
+    """What only this agent reports. Its keys are attributes too, and are in the JSON."""
     curve: Arrays = field(repr=False, metadata=HIDDEN)
     """The running totals after each round."""
     estimate: Estimate = field(repr=False, metadata=HIDDEN)
     learner: Any = field(repr=False, metadata=HIDDEN)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in vars(self).get("details", ()):
+            raise AttributeError(name)
+        return self.details[name]
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {name: self._json(name, value) for name, value in self.details.items()}
 
     def save(self, folder: RunFolder) -> None:
         from .envs.files.csv_output import write_csv
@@ -56,6 +73,8 @@ class Run(Tables):
         super().save(folder)
 
     def _view(self) -> Arrays:
+        if self.values is None:
+            return plane(self.env, self.estimate, self.controller)
         return super()._view() | ({} if self.estimate.visits is None else {"visits": self.estimate.visits})
 
     def _q_entries(self) -> tuple[Ints, Ints, Floats] | None:
@@ -66,16 +85,19 @@ class Run(Tables):
 
 
 def run_of(job: Job, env: Environment, progress: Progress, notes: tuple[str, ...], **more: Any) -> Run:
-    estimate, curve, task = progress.learner.estimate(job.task), progress.columns(), job.task
+    estimate, curve, task = estimate_of(job.agent, progress.learner, job.task, env), progress.columns(), job.task
     curve["total_reward"] = shown(env, curve["total_reward"])
     for column, is_counted in (("regret", job.gaps is not None), ("deadline_misses", task.deadline is not None)):
         if not is_counted:
             del curve[column]
-    unvisited = np.isnan(estimate.values)
     if env.model is not None:
-        unvisited, notes = unvisited[env.model.live_states], notes + env.model.notes
-    if job.description.hidden:
-        notes += ("The state is hidden, and this policy sees only the last observation. It may be far from optimal.",)
+        notes += env.model.notes
+    if estimate.values is not None:
+        listed = env.model.live_states if env.model and not estimate.states else slice(None)
+        more["unvisited"] = int(np.isnan(estimate.values[listed]).sum())
+    if job.description.hidden and task.known is None:
+        seen = f"last {job.agent.options.get('history', 1)} observations".replace("1 observations", "observation")
+        notes += (f"The state is hidden, and this policy sees only the {seen}. It may be far from optimal.",)
     run = Run(
         environment=job.description.name,
         objective=str(task.objective),
@@ -89,13 +111,48 @@ def run_of(job: Job, env: Environment, progress: Progress, notes: tuple[str, ...
         workers=task.workers,
         lanes=task.lanes,
         seed=job.seed,
-        unvisited=int(unvisited.sum()),
+        controller=estimate.controller,
+        states=estimate.states if estimate.values is not None else None,
+        details=estimate.details,
+        **uncertainty_fields(env, progress.learner.uncertainty(task)),
         curve=curve,
         estimate=estimate,
         learner=progress.learner,
         **more,
     )
-    return _scored(run, job)
+    return _scored(_judged(run, job) if task.tuning else run, job)
+
+
+def estimate_of(agent: Agent, learner: Any, task: Task, env: Environment) -> Estimate:
+    """With the user's features put back into its policy, and that as a table too where the legal actions are known."""
+    found: Estimate = learner.estimate(task)
+    if found.controller is None:
+        return found
+    own = agent.options.get("features")
+    controller = found.controller if isinstance(own, str | None) else dataclasses.replace(found.controller, code=own)
+    if found.actions is None and env.model and (table := tabulated(controller, env.model, env.model.states.size)):
+        if len(table.action) == table.states:
+            found = dataclasses.replace(found, actions=table.action)
+    return dataclasses.replace(found, controller=controller)
+
+
+def _judged(run: Run, job: Job) -> Run:
+    """A real system is not made to run more episodes for this."""
+    if job.task.mode == "online":
+        return run
+    from .evaluating import evaluate
+
+    objective = job.task.objective
+    aim: Any = (
+        {"average": True} if objective.average else {"discount": objective.discount, "horizon": objective.horizon}
+    )
+    try:
+        value = evaluate(
+            run.env, run.controller, episodes=None if job.description.compiled else 100, seed=job.seed, **aim
+        ).value
+    except InputError as error:
+        return dataclasses.replace(run, notes=(*run.notes, str(error)))
+    return dataclasses.replace(run, value=value)
 
 
 def _scored(run: Run, job: Job) -> Run:
@@ -105,7 +162,7 @@ def _scored(run: Run, job: Job) -> Run:
     if not models:
         return run
     objective, policy = job.task.objective, job.task.policy
-    if policy is None and run.actions is None:
+    if not isinstance(policy, Policy) and (policy is not None or run.actions is None or run.states):
         return run
     found: dict[str, Any] = {"policy_value": math.nan, "notes": run.notes}
     try:

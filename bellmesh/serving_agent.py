@@ -13,7 +13,7 @@ from .agents.policy_sources import load_policy
 from .agents.registry import Agent
 from .core.arrays import Arrays, prefixed, under
 from .core.errors import InputError
-from .core.files import replacing
+from .core.files import read_arrays, replacing
 from .core.objective import choose_objective
 from .core.options import in_range
 from .core.space_text import parse_space
@@ -29,7 +29,7 @@ from .server.agent.players import Fixed, Learning
 from .server.agent.service import AgentService
 from .server.hosting import Server
 from .server.resolve import resolve
-from .server.run_folder import CHECKPOINT, FINAL, RunFolder, read_arrays, read_settings
+from .server.run_folder import CHECKPOINT, FINAL, RunFolder, read_settings
 from .server.security import Credentials, split_address
 from .server.wire import space_message
 

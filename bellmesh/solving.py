@@ -1,19 +1,21 @@
 """`solve`: the optimal policy of a known model."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .agents.controller import Controller
 from .agents.planning.planner import Plan, plan
 from .core.arrays import Floats, Ints
 from .core.errors import InputError, some
-from .core.objective import choose_objective
+from .core.objective import Objective, choose_objective
 from .core.timing import stopwatch
-from .results import HIDDEN, OPTIONAL, Tables, plan_entries, shown, table_fields
+from .envs.pomdp import POMDP
+from .results import HIDDEN, OPTIONAL, Result, Tables, plan_entries, save_controller, shown, table_fields
 from .server.resolve import resolve
 from .server.run_folder import RunFolder
 
@@ -35,6 +37,24 @@ class Solution(Tables):
         return plan_entries(self.plan)
 
 
+@dataclass(frozen=True, kw_only=True)
+class POMDPSolution(Result):
+    lower: float
+    upper: float
+    """The optimal value from the start belief lies between these. With costs, they bound the cost."""
+    converged: bool
+    method: str
+    iterations: int
+    vectors: int
+    first_action: str
+    controller: Controller = field(repr=False, metadata=HIDDEN)
+    """The policy. It tracks a belief through each episode."""
+
+    def save(self, folder: RunFolder) -> None:
+        save_controller(folder, self.controller)
+        super().save(folder)
+
+
 def solve(
     env: Any,
     *,
@@ -46,17 +66,26 @@ def solve(
     horizon: int | None = None,
     average: bool = False,
     out: Path | str | None = None,
-) -> Solution:
-    """Solve a model to within `tolerance` (by default 1e-6). Look at `converged` if you set a time limit."""
+    on_progress: Callable[..., None] | None = None,
+) -> Any:
+    """Solve a model to within `tolerance`. Look at `converged` if you set a time limit.
+
+    An MDP gives a `Solution`, by default to 1e-6. A POMDP gives a `POMDPSolution`, by default to 1e-4 or for a minute.
+    """
     environment = resolve(env, env_options)
-    model, name = environment.model, environment.description.name
+    model, name = environment.mdp if isinstance(environment, POMDP) else environment.model, environment.description.name
     if model is None:
         raise InputError(f"{name} has no transition table that can be trusted, so it cannot be solved. Use `train`.")
     objective = choose_objective(model.objective, discount, horizon, average)
     with contextlib.ExitStack() as stack:
         if out is not None:
-            settings = {"command": "solve", "environment_identity": model.identity, "objective": str(objective)}
+            settings = {"command": "solve", "environment_identity": environment.identity, "objective": str(objective)}
             folder = stack.enter_context(RunFolder(out, settings))
+        if isinstance(environment, POMDP):
+            bounded = _bounded(environment, objective, method, tolerance, time_limit, on_progress)
+            if out is not None:
+                bounded.save(folder)
+            return bounded
         with stopwatch() as elapsed:
             found = plan(model, objective, method, tolerance, time_limit)
             tables = table_fields(environment, found.values, found.actions)
@@ -84,3 +113,40 @@ def solve(
         if out is not None:
             solution.save(folder)
     return solution
+
+
+def _bounded(
+    pomdp: POMDP, objective: Objective, method: str, tolerance: float | None, time_limit: float | None, on_progress: Any
+) -> POMDPSolution:
+    from .agents.hidden import solver
+
+    def show(*bounds: float) -> None:
+        if on_progress:
+            lower, upper = sorted(shown(pomdp, bound) for bound in bounds)
+            on_progress(
+                elapsed() / (time_limit or solver.DEFAULT_SECONDS),
+                f"{lower:.7g} to {upper:.7g}, gap {upper - lower:.3g}",
+            )
+
+    with stopwatch() as elapsed:
+        found = solver.solve(pomdp, objective, method, tolerance, time_limit, show)
+    about, arrays = pomdp.description, {"vectors": found.vectors, "actions": found.actions}
+    first = found.actions[(found.vectors[:, : pomdp.mdp.states.size] @ pomdp.mdp.start).argmax()]
+    lower, upper = sorted(shown(pomdp, bound) for bound in (found.lower, found.upper))
+    return POMDPSolution(
+        environment=about.name,
+        objective=str(objective),
+        costs=about.costs,
+        seconds=elapsed(),
+        notes=pomdp.mdp.notes + found.notes,
+        lower=lower,
+        upper=upper,
+        converged=found.converged,
+        method=method,
+        iterations=found.backups,
+        vectors=len(found.actions),
+        first_action="any" if first < 0 else pomdp.mdp.actions.label(int(first)),
+        controller=Controller(
+            {"kind": "vectors", "filter": "belief"}, arrays, about.observations, about.actions, pomdp=pomdp
+        ),
+    )

@@ -38,7 +38,7 @@ def contestants(agents: Sequence[Any], options: Mapping[str, Any]) -> list[Conte
         named = [i for i, base in enumerate(bases) if prefix in ("", agents[i], base.name, base.name.partition(":")[2])]
         if not named:
             raise unknown("agent before the dot:", prefix, (base.name for base in bases))
-        known = {i: {*parameters(bases[i].cls.build, 1), *parameters(_aim)} for i in named}
+        known = {i: {*parameters(bases[i].cls.build, 1), *bases[i].shared_options, *parameters(_aim)} for i in named}
         if not (takers := [i for i in named if key in known[i]]):
             raise unknown(f"option of {prefix or 'these agents'}:", key, set().union(*known.values()))
         for i in takers:

@@ -8,12 +8,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from .agents.approximate.tuning import Tuning
 from .agents.learner import Task
 from .agents.optimality import gap_finder
-from .agents.policy_sources import load_table
+from .agents.policy_sources import load_followed
 from .agents.registry import Agent
 from .agents.regret import gaps_for
 from .core.errors import InputError
+from .core.files import read_arrays
 from .core.objective import choose_objective
 from .core.options import count_of, in_range
 from .envs.environment import Description, Environment, Mode, in_mode
@@ -23,9 +25,8 @@ from .server.coordinator import Coordinator, Progress
 from .server.crew import Crew
 from .server.job import Job
 from .server.resolve import resolve
-from .server.run_folder import FINAL, RunFolder, read_arrays
+from .server.run_folder import FINAL, RunFolder
 
-DEFAULT_STEPS = 1_000_000
 # The gap is looked at each time that the steps have grown by this factor.
 _GAP_CHECKS = 1.25
 
@@ -43,6 +44,7 @@ def train(
     mode: Mode | None = None,
     deadline: float | None = None,
     policy: Any = None,
+    tune: str | Mapping[str, Any] | None = None,
     discount: float | None = None,
     horizon: int | None = None,
     average: bool = False,
@@ -69,10 +71,11 @@ def train(
         in_range("round_steps", round_steps, 1, 2**62, whole=True)
     learner, environment = Agent.named(agent, agent_options), resolve(env, env_options, timeout)
     description = in_mode(environment.description, mode)
-    budget = _steps(steps, until_gap, description)
+    budget = _steps(steps, until_gap, description, learner)
     _check_mode(description.mode, until_gap, deadline, policy)
+    tuning, policy = (None, policy) if tune is None else (Tuning.of(policy, tune), None)
     objective = choose_objective(description.objective, discount, horizon, average)
-    lanes = _lanes(lanes, environment, description, env_servers)
+    lanes = _lanes(learner.cls.needs.lanes if lanes is None else lanes, environment, description, env_servers)
     task = Task(
         description.observations,
         description.actions,
@@ -82,16 +85,30 @@ def train(
         int(workers),
         deadline=deadline,
         seed=int(seed),
+        tuning=tuning,
+        known=learner.knowledge_of(environment),
     )
     if policy is not None:
-        task = dataclasses.replace(task, policy=load_table(policy, environment, objective))
+        task = dataclasses.replace(task, policy=load_followed(policy, environment, objective))
     job = Job(
         description, learner, task, int(seed), round_steps, audited=until_gap is not None and not environment.model
     )
     progress = Progress.of(job)
     gaps, notes = gaps_for(environment, task)
     job = dataclasses.replace(job, gaps=gaps)
-    watch = None if until_gap is None else _GapWatch(gap_finder(environment, task, job.seed), until_gap)
+    watch = (
+        None
+        if until_gap is None
+        else _GapWatch(
+            gap_finder(
+                environment,
+                task,
+                job.seed,
+                not learner.options.keys() & {"features", "history"} and learner.cls.needs.lanes is None,
+            ),
+            until_gap,
+        )
+    )
 
     def after_round(progress: Progress) -> bool:
         if on_progress:
@@ -130,9 +147,9 @@ class _GapWatch:
         return self.gap <= self._wanted
 
 
-def _steps(steps: float | None, until_gap: float | None, description: Description) -> int:
+def _steps(steps: float | None, until_gap: float | None, description: Description, agent: Agent) -> int:
     if steps is None:
-        return DEFAULT_STEPS * (1 if until_gap is None else 10_000 if description.compiled else 100)
+        return agent.usual_steps(description) * (1 if until_gap is None else 10_000 if description.compiled else 100)
     return count_of("steps", steps)
 
 

@@ -24,22 +24,37 @@ LINK_BYTES_A_SECOND = 25e9 / 8
 
 def time_compare():
     with cores(1):
-        alone = {mode: rate(bellmesh.train("riverswim", "q-learning", steps=10**8, mode=mode)) for mode in ("online", "offline")}
+        alone = {
+            mode: rate(bellmesh.train("riverswim", "q-learning", steps=10**8, mode=mode))
+            for mode in ("online", "offline")
+        }
         for seeds in (1000, 10_000):
             ours = seeds * 10_000 / bellmesh.compare("riverswim", "q-learning", seeds=seeds, steps=10_000).seconds
-            row(f"`compare`, {seeds:,} seeds of 10,000 steps", ours, "steps/s", alone["online"], "`train`, online", "0.5x")
+            row(
+                f"`compare`, {seeds:,} seeds of 10,000 steps",
+                ours,
+                "steps/s",
+                alone["online"],
+                "`train`, online",
+                "0.5x",
+            )
         row("the same", ours, "steps/s", alone["offline"], "`train`, offline with 32 lanes")
         row("a seed of one step", bellmesh.compare("riverswim", "q-learning", seeds=10**5, steps=1).seconds * 10, "µs")
 
 
 def time_checkpoints():
     save = run_folder.RunFolder.save_checkpoint
-    for name, env, options, steps in (("Taxi", "gym:Taxi-v4", {}, 10**9), ("a million states", "garnet", LARGE, 3 * 10**8)):
+    for name, env, options, steps in (
+        ("Taxi", "gym:Taxi-v4", {}, 10**9),
+        ("a million states", "garnet", LARGE, 3 * 10**8),
+    ):
         spent = []
         run_folder.RunFolder.save_checkpoint = lambda *args: spent.append(timed(lambda: save(*args)))  # noqa: B023
         with tempfile.TemporaryDirectory() as out:
             run = bellmesh.train(env, "q-learning", env_options=options, steps=steps, discount=0.9, out=out)
-        row(f"{len(spent)} checkpoints in {run.seconds:.0f} s, {name}", 100 * sum(spent) / run.seconds, "%", target="3%")
+        row(
+            f"{len(spent)} checkpoints in {run.seconds:.0f} s, {name}", 100 * sum(spent) / run.seconds, "%", target="3%"
+        )
     run_folder.RunFolder.save_checkpoint = save
 
 

@@ -32,6 +32,10 @@ class ConnectionLost(EnvironmentFault):
     """The connection to a remote environment dropped. A new one may work."""
 
 
+class Divergence(BellmeshError):
+    """A learner's numbers have grown without bound. What it learned since the last round is worthless."""
+
+
 class WorkerLost(BellmeshError):
     """A worker's process or machine has gone."""
 

@@ -4,6 +4,7 @@ Each has a plain Python form too, so kernels also run with NUMBA_DISABLE_JIT=1.
 """
 
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -101,6 +102,38 @@ def _copy_row(target: Any, source: Any, lane: Any) -> Any:
     if isinstance(target, types.NoneType):
         return lambda target, source, lane: None
     return lambda target, source, lane: write(target, lane, source[lane])
+
+
+def same_row(array: Array, lane: int, value: Any) -> bool:
+    """Whether a lane holds this number or vector."""
+    return bool(np.all(array[lane] == value))
+
+
+@overload(same_row, jit_options={"forceinline": True}, strict=False)  # type: ignore[untyped-decorator]
+def _same_row(array: Any, lane: Any, value: Any) -> Any:
+    def same_vector(array: Array, lane: int, value: Any) -> bool:
+        for i in range(len(value)):  # noqa: SIM110
+            if array[lane, i] != value[i]:
+                return False
+        return True
+
+    return same_vector if array.ndim > 1 else lambda array, lane, value: array[lane] == value
+
+
+def checksum(value: Any) -> float:
+    """A number itself, or the sum of a vector."""
+    return float(np.sum(value))
+
+
+@overload(checksum, strict=False)  # type: ignore[untyped-decorator]
+def _checksum(value: Any) -> Any:
+    return (lambda value: value.sum()) if isinstance(value, types.Array) else lambda value: float(value)
+
+
+def keep_alive(function: Callable[[int], object], array: Array) -> Array:
+    """A view of `array`. While it exists, so does `function`, for `call_python`."""
+    weakref.finalize(view := array[:], id, function)
+    return view
 
 
 def call_python(function_id: int, argument: int) -> None:

@@ -103,14 +103,14 @@ def specialised(function: Any, *args: Any) -> Any:
         raise InputError(_explain(error)) from error
 
 
-def with_defaults(cls: T, defaults: type, required: tuple[str, ...], **options: bool) -> T:
+def with_defaults(cls: T, defaults: tuple[type, ...], required: tuple[str, ...], **options: bool) -> T:
     """Apply `kernel` to a class after giving it each method of `defaults` that it lacks."""
+    for name, method in (item for source in defaults for item in vars(source).items()):
+        if isinstance(method, FunctionType) and not hasattr(cls, name):
+            setattr(cls, name, method)
     for name in required:
         if not hasattr(cls, name):
             raise InputError(f"{cls.__qualname__} needs a method called {name!r}.")
-    for name, method in vars(defaults).items():
-        if isinstance(method, FunctionType) and not hasattr(cls, name):
-            setattr(cls, name, method)
     return kernel(cls, **options)
 
 

@@ -19,9 +19,9 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def spread(function: Callable[..., T], size: int, work: int, *args: Any) -> list[T]:
+def spread(function: Callable[..., T], size: int, work: int, *args: Any, most: int = 2**31) -> list[T]:
     """Call `function(begin, end, *args)` on ranges that cover `size` items, in parallel if `work` repays it."""
-    parts = 1 if work < 2 * _WORTH_A_THREAD else min(usable_cores(), work // _WORTH_A_THREAD)
+    parts = 1 if work < 2 * _WORTH_A_THREAD else min(usable_cores(), most, work // _WORTH_A_THREAD)
     if parts == 1:
         return [function(0, size, *args)]
     edges = [size * i // parts for i in range(parts + 1)]

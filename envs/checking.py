@@ -27,7 +27,9 @@ class _Breach(Exception):
 
 @kernel
 class _FiniteCodec(NamedTuple):
+    given: Ints
     values: Ints
+    """The same, with a column for each part."""
     starts: Ints
     sizes: Ints
 
@@ -72,7 +74,7 @@ def codec(space: Space, values: Array) -> Any:
     if isinstance(space, Box):
         return _BoxCodec(values, space.low, space.high)
     starts, sizes = np.array([(part.start, part.size) for part in space.parts], np.int64).T.copy()
-    return _FiniteCodec(values.reshape(len(values), -1), starts, sizes)
+    return _FiniteCodec(values[:], values.reshape(len(values), -1), starts, sizes)
 
 
 @kernel

@@ -9,12 +9,12 @@ import dataclasses
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ..core.arrays import Array, Flags, Floats, Ints, Seeds
-from ..core.errors import BellmeshError, EnvironmentFault, InputError, summarise, unknown
+from ..core.errors import BellmeshError, Divergence, EnvironmentFault, InputError, summarise, unknown
 from ..core.kernels import kernel
 from ..core.objective import Objective
 from ..core.spaces import Box, Space, index_array
@@ -143,7 +143,7 @@ class Session(abc.ABC):
         except InputError:
             raise
         except Exception as error:
-            kind = type(error) if isinstance(error, EnvironmentFault) else EnvironmentFault
+            kind = type(error) if isinstance(error, EnvironmentFault | Divergence) else EnvironmentFault
             raise kind(f"At step {ticks[0] + 1:,}, {self._explain(error)}") from error
 
     def _explain(self, error: Exception) -> str:
@@ -159,6 +159,8 @@ class Environment(abc.ABC):
     """A source of sessions. It can be pickled, which is how it reaches a Ray worker."""
 
     description: Description
+    offers: ClassVar[tuple[str, ...]] = ()
+    """What an agent that plans can take it as: see `Needs.knows`."""
 
     @property
     def model(self) -> "MDP | None":

@@ -36,6 +36,8 @@ class Layout:
     """Report results as costs. `step` still returns rewards: costs with the sign changed."""
     settable_states: int = 0
     """`place` accepts any index below this."""
+    hidden: bool = False
+    """The observation does not reveal the state."""
 
 
 class _Defaults:
@@ -54,7 +56,7 @@ def simulator(cls: Any = None, /, **options: bool) -> Any:
     if cls is None:
         return functools.partial(simulator, **options)
     cls.__simulator__ = True
-    return with_defaults(cls, _Defaults, ("describe", "reset", "step"), **options)
+    return with_defaults(cls, (_Defaults,), ("describe", "reset", "step"), **options)
 
 
 def is_simulator(cls: Any) -> bool:
@@ -126,9 +128,11 @@ def _fill_mask(engine: Simulated, legal: Flags | None, lane: int) -> None:
 class SimulatorEnvironment(Environment):
     """A `@simulator` class with its options."""
 
+    offers = ("a simulator",)
+
     def __init__(self, name: str, code: Any, options: dict[str, Any]) -> None:
         self._code, self._options = code, options
-        instance = self._instance()
+        instance = self.simulator
         layout = instance.describe()
         if not isinstance(layout, Layout):
             raise InputError(f"{name}: describe() must return a bellmesh.Layout, not {layout!r}.")
@@ -146,19 +150,24 @@ class SimulatorEnvironment(Environment):
             costs=layout.costs,
             settable_states=layout.settable_states,
             restorable=True,
+            hidden=layout.hidden,
             compiled=True,
         )
 
     @property
     def identity(self) -> str:
-        return fingerprint(self._instance())
+        return fingerprint(self.simulator)
 
     def open(self, seeds: Seeds) -> Session:
-        return _SimulatorSession(self.description, self._instance(), seeds)
+        return _SimulatorSession(self.description, self.simulator, seeds)
 
-    def _instance(self) -> Any:
+    @property
+    def simulator(self) -> Any:
+        """A new instance."""
         target = target_of(self._code)
-        return option_tools.call(target, self._options) if callable(target) else target
+        return (
+            target if not callable(target) else option_tools.call(target, self._options) if self._options else target()
+        )
 
 
 class _SimulatorSession(CheckedSession):

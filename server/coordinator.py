@@ -10,6 +10,7 @@ import numpy as np
 
 from ..agents import state
 from ..core.arrays import Arrays, prefixed, under
+from ..core.errors import Divergence
 from .crew import Crew
 from .interrupts import Interruption, uninterrupted
 from .job import Job
@@ -92,7 +93,9 @@ class Coordinator:
         error = next((report.error for report in reports if report.error), None)
         is_whole = not error and row["steps"] == progress.steps + sum(quotas)
         # Part of a round is worth keeping only if its steps cannot be taken again.
-        if is_whole or (not self._job.description.restorable and row["steps"] > progress.steps):
+        if is_whole or (
+            not self._job.description.restorable and not isinstance(error, Divergence) and row["steps"] > progress.steps
+        ):
             progress.learner = self._merged(progress.learner, changes)
             progress.own = [report.own for report in reports]
             progress.curve.append(row | {"seconds": time.perf_counter() - self._began})
@@ -105,6 +108,6 @@ class Coordinator:
             learner = state.load(learner, changes[0])
         else:
             learner = state.merge(learner, changes)
-            learner.rebuild()
-        learner.settle()
+            state.call(learner, "rebuild")
+        state.call(learner, "settle")
         return learner

@@ -1,6 +1,7 @@
 """What a learner is set to do, in a form that can be sent to a worker."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,15 +12,19 @@ from ..agents.learner import Task
 from ..agents.loop import IllegalAction, Trail
 from ..agents.optimality import Audited
 from ..agents.parts.follower import PolicyGap
+from ..agents.policy_sources import identity_of
 from ..agents.registry import NAMES, Agent
 from ..agents.regret import Gaps
 from ..core.arrays import Seeds
 from ..core.errors import IN_COMPILED_CODE, BellmeshError, EnvironmentFault, InputError
 from ..core.fingerprint import fingerprint
+from ..core.user_code import target_of
 from ..envs.environment import Description, Session
 
 _FIRST_ROUND = 256
 _GROWTH = 1 / 8
+# A learner that judges whole episodes follows one until a thousandth of its weight remains, or for this many steps.
+_HORIZONS, _WHOLE_STEPS = 7, {"total": 10_000, "average": 1000}
 _MOST_TICKS = 2**19
 _LONGEST_PYTHON_ROUND = 2**16
 
@@ -45,16 +50,22 @@ class Job:
         return Audited.of(learner, self.task) if self.audited else learner
 
     def trail(self, session: Session, seeds: Seeds) -> Trail:
-        task, settable = self.task, self.description.settable_states
+        task, settable = self.task, self.settable_states
         return Trail.of(
             session.batch, seeds, self.episode_steps, settable, task.policy is None, self.gaps, task.deadline
         )
 
     @property
+    def settable_states(self) -> int:
+        return 0 if self.agent.cls.needs.whole_episodes else self.description.settable_states
+
+    @property
     def episode_steps(self) -> int | None:
         """Exploring starts are only useful if episodes end, so they are cut at about the discount's horizon."""
-        objective = self.task.objective
-        if (horizon := self.cut_at or objective.horizon) or not self.description.settable_states:
+        objective, horizon = self.task.objective, self.cut_at or self.task.objective.horizon
+        if self.agent.cls.needs.whole_episodes and not horizon:
+            return _WHOLE_STEPS.get(objective.kind) or math.ceil(_HORIZONS / (1 - objective.discount))
+        if horizon or not self.settable_states:
             return horizon
         return round(max(10, 1 / max(0.01, 1 - objective.discount)))
 
@@ -66,7 +77,8 @@ class Job:
             "agent": self.agent.name,
             "agent_options": self.agent.options,
             "agent_identity": self.agent.identity,
-            "policy_identity": policy and fingerprint(policy.first, policy.action, policy.probability),
+            "policy_identity": policy and identity_of(policy),
+            "tuning_identity": task.tuning and fingerprint(target_of(task.tuning.code), repr(task.tuning.ranges)),
             "spaces": [str(task.observations), str(task.actions)],
             "objective": str(task.objective),
             "costs": self.description.costs,
@@ -87,14 +99,22 @@ class Job:
         """
         task = self.task
         # A merge passes over the whole state, so a round is never tiny beside that.
-        size = 2 * math.prod(task.shape)
-        longest = min(self.agent.cls.needs.longest_round, _MOST_TICKS * task.lanes)
+        size, allowed = self._extent
+        longest = min(self.agent.cls.needs.longest_round, _MOST_TICKS * task.lanes, allowed)
         if not self.description.compiled:
             longest, size = min(longest, _LONGEST_PYTHON_ROUND), size // 256
         steps = max(
             _FIRST_ROUND, size // (8 * task.workers), min(max(longest, size), int(_GROWTH * done / task.workers))
         )
         return -(-(self.round_steps or steps) // task.lanes) * task.lanes
+
+    @functools.cached_property
+    def _extent(self) -> tuple[int, int]:
+        """About how many steps take as long as a merge, and the most that the learner's parts allow between two."""
+        if not (functions := state.hooks(learner := self.agent.build(self.task), "longest_round")):
+            return (0 if self.agent.cls.needs.knows or self.task.tuning else 2 * math.prod(self.task.shape)), 2**62
+        size = sum(array.size for array in state.shared(learner).values()) // 32
+        return size, min(longest(self.task) for longest in functions)
 
     @contextlib.contextmanager
     def blame(self, learner: Any) -> Iterator[None]:

@@ -6,7 +6,6 @@ import json
 import logging
 import platform
 import time
-import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -15,9 +14,8 @@ import numpy as np
 
 from ..core.arrays import Arrays
 from ..core.errors import BellmeshError, InputError
-from ..core.files import PARTIAL, replacing
+from ..core.files import FORMAT, PARTIAL, read_arrays, replacing
 
-FORMAT = 1
 SETTINGS, RESULT, POLICY = "run.json", "result.json", "policy.csv"
 CHECKPOINT, FINAL = "checkpoint.npz", "final.npz"
 _PREVIOUS, _NEXT, _LOCK = "checkpoint.previous.npz", "checkpoint.next.npz", ".lock"
@@ -159,17 +157,6 @@ def latest_checkpoint(folder: Path) -> tuple[Arrays | None, list[Path]]:
                 return arrays, damaged
             damaged.append(path)
     return None, damaged
-
-
-def read_arrays(path: Path) -> Arrays | None:
-    """None if the file is missing or fails its checksums."""
-    try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-            if stored.zip.testzip() is not None or stored["format"] != FORMAT:
-                return None
-            return {name: stored[name] for name in stored if name != "format"}
-    except (OSError, ValueError, KeyError, EOFError, TypeError, RuntimeError, zipfile.BadZipFile):
-        return None
 
 
 def _versions() -> dict[str, str]:

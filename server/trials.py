@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..agents import state
-from ..agents.learner import rms_error, settles
+from ..agents.learner import rms_error
 from ..agents.loop import REGRET, REWARD, STEPS, Trail, interact
 from ..core.arrays import Array, Floats, Ints, Seeds, apart
 from ..core.errors import BellmeshError
@@ -81,7 +81,7 @@ class _Rig:
         self._starts_at_random = any(not np.array_equal(first[name], second[name], equal_nan=True) for name in first)
         self._assemble(np.zeros(1, np.uint64), 0)
         # Python is needed at the end of each round if the learner settles, and at each mark if it is passive.
-        self._rounds = set(_round_ends(job, int(marks[-1]))) if settles(self._learner) else set()
+        self._rounds = set(_round_ends(job, int(marks[-1]))) if state.hooks(self._learner, "settle") else set()
         stops = {*self._rounds, *range(_LONGEST_CALL, marks[-1], _LONGEST_CALL), int(marks[-1])}
         self._mark_at = {} if truth is None else {mark: i for i, mark in enumerate(marks.tolist())}
         self._stops = sorted(stops | self._mark_at.keys())
@@ -108,7 +108,7 @@ class _Rig:
                     self._learner, restarts, has_grown = self._learner.grown(1), 0, True
                 restarts = 0
                 if stop in self._rounds:
-                    self._learner.settle()
+                    state.call(self._learner, "settle")
                 if self._truth is not None and stop in self._mark_at:
                     table[_ERROR, self._mark_at[stop]] = rms_error(self._learner.estimate(self.job.task), self._truth)
         except Exception:

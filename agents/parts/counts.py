@@ -176,18 +176,8 @@ class Counts(NamedTuple):
         return merged
 
     def solved(self, task: Task, otherwise: Floats) -> Estimate:
-        """The exact solution of the estimated model, among the actions tried.
-
-        Too few steps can leave a model with no solution. The action values `otherwise` are used then.
-        """
-        tried = self.visits > 0
-        with contextlib.suppress(InputError):
-            if model := self.model(task):
-                found, q = plan(model, task.objective), np.zeros(tried.shape)
-                q[model.pair_state, model.action] = found.q_values()
-                reached = np.where(tried.any(axis=1), found.values, np.nan)
-                return Estimate(reached, found.actions, np.where(tried, q, np.nan), self.visits.sum(axis=1))
-        return Estimate.greedy(otherwise, self.visits)
+        """The exact solution of the estimated model, among the actions tried."""
+        return solution_of(self.model(task), task, self.visits, otherwise)
 
     def model(self, task: Task) -> MDP | None:
         """The model that the counts estimate, or None before any step.
@@ -212,6 +202,18 @@ class Counts(NamedTuple):
             states=task.shape[0],
             actions=task.shape[1],
         )
+
+
+def solution_of(model: MDP | None, task: Task, visits: Floats, otherwise: Floats) -> Estimate:
+    """Too few steps can leave a model with no solution. The action values `otherwise` are used then."""
+    with contextlib.suppress(InputError):
+        if model:
+            found, q = plan(model, task.objective), np.full(visits.shape, np.nan)
+            q[model.pair_state, model.action] = found.q_values()
+            return Estimate(
+                np.where(np.diff(model.first_pair) > 0, found.values, np.nan), found.actions, q, visits.sum(axis=1)
+            )
+    return Estimate.greedy(otherwise, visits)
 
 
 @kernel

@@ -15,11 +15,12 @@ from ...core.arrays import Floats, signed, unsigned
 from ...core.kernels import kernel
 from ...core.options import in_range
 from ...core.streams import Stream
+from ..approximate.features import TABLE, Featuring
 from ..learner import Task, Transition
 from ..state import Averaged, Scratch, Summed, part
-from .table import Stepping, Table
 
 _DECAY_VISITS = 100.0
+_DECAY_STEPS = 1000.0
 _RELATIVE_TEMPERATURE = 0.5
 
 
@@ -33,7 +34,9 @@ class Exploring:
     temperature: float | None = None
     """Of the softmax, likewise. By default half the spread of the state's values, so that units do not matter."""
     decay: float | None = None
-    """After n visits to a state, epsilon and temperature are divided by sqrt(1 + n / decay). 0 turns this off."""
+    """After n visits to a state, epsilon and temperature are divided by sqrt(1 + n / decay). 0 turns this off.
+    With features, n counts all steps.
+    """
     optimism: float = 0.0
     """The value that every action starts with."""
     curiosity: Literal["count", "error"] | None = None
@@ -45,20 +48,28 @@ class Exploring:
         """For a learner that explores through its own optimism."""
         return dataclasses.replace(self, epsilon=self.epsilon or 0.0)
 
-    def rule(self, task: Task, on_policy: bool = False, default: str = "epsilon-greedy", usual: float = 0.3) -> Any:
+    def rule(
+        self,
+        task: Task,
+        on_policy: bool = False,
+        default: str = "epsilon-greedy",
+        usual: float = 0.3,
+        featuring: Featuring = TABLE,
+    ) -> Any:
         """Exploration decays by default where it would otherwise bias the values or, online, cost reward."""
-        states, actions = task.shape
+        actions, is_table = task.choices, featuring.kind(task.observations) == "table"
         is_softmax = (self.explore or ("softmax" if self.temperature is not None else default)) == "softmax"
         is_stated = self.epsilon is not None or self.temperature is not None or self.memory is not None
-        decay = (
-            _DECAY_VISITS * ((on_policy or task.mode == "online") and not is_stated)
-            if self.decay is None
-            else self.decay
-        )
+        decays = (on_policy or task.mode == "online" or not is_table) and not is_stated
+        decay = (_DECAY_VISITS if is_table else _DECAY_STEPS) * decays if self.decay is None else self.decay
         epsilon = (0.0 if self.temperature is not None else usual) if self.epsilon is None else self.epsilon
         in_range("epsilon", epsilon, 0, 1)
         in_range("decay", decay, 0)
-        schedule: Any = _Decaying(np.zeros(states), np.ones(states), 1 / decay) if decay else _Constant(1.0)
+        schedule: Any = _Constant(1.0)
+        if decay and is_table:
+            schedule = _Decaying(np.zeros(task.shape[0]), np.ones(task.shape[0]), 1 / decay)
+        elif decay:
+            schedule = _Ageing(np.zeros(1), 1 / decay)
         rule: Any = EpsilonGreedy(schedule, float(epsilon))
         if is_softmax:
             in_range("temperature", self.temperature or 0, 0)
@@ -67,12 +78,9 @@ class Exploring:
         if self.curiosity is None:
             return rule
         in_range("curiosity_weight", self.curiosity_weight, 0)
-        discount = min(task.objective.discount, 0.99)
-        novelty = Table.of(task, Stepping(memory=10), task.shape, 1.0)
-        seen = np.zeros((states, actions, 3))
-        return Curious(
-            rule, novelty, seen, np.zeros(actions), self.curiosity_weight, discount, self.curiosity == "error"
-        )
+        from .curiosity import Curious
+
+        return Curious.of(task, featuring, rule, self.curiosity_weight, self.curiosity == "error")
 
 
 @kernel
@@ -134,6 +142,18 @@ class _Decaying(NamedTuple):
         visits = self.visits[step.state] + 1
         self.visits[step.state] = visits
         self.share[step.state] = np.float32(1) / np.sqrt(np.float32(1 + self.rate * visits))
+
+
+@part
+class _Ageing(NamedTuple):
+    steps: Summed
+    rate: float
+
+    def at(self, state: Any) -> float:
+        return 1 / math.sqrt(1 + self.rate * self.steps[0])
+
+    def observe(self, step: Transition) -> None:
+        self.steps[0] += 1
 
 
 @part
@@ -232,47 +252,3 @@ def _decay(x: float) -> float:
     x = x if x < _PIECES else _PIECES
     piece = unsigned(signed(x))
     return float(_INTERCEPTS[piece] - _SLOPES[piece] * x)
-
-
-_VISITS, _REWARDS, _CODES = range(3)
-
-
-@part
-class Curious(NamedTuple):
-    """Adds to another rule's values the novelty that lies ahead, which is learned apart so that they stay true.
-
-    A step's novelty is 1 / sqrt(visits) or, with `by_error`, the error of predicting its reward and next state
-    from their means so far. That error fades where the world is predictable, and only there.
-    """
-
-    inner: Any
-    novelty: Table
-    seen: Summed
-    row: Scratch
-    weight: float
-    discount: float
-    by_error: bool
-
-    def choose(self, state: int, values: Floats, legal: Any, rng: Stream) -> tuple[int, float]:
-        for action in range(len(legal)):
-            self.row[action] = values[action] + self.weight * self.novelty.values[state, action]
-        return self.inner.choose(state, self.row, legal, rng)  # type: ignore[no-any-return]
-
-    def expected(self, state: int, values: Floats, legal: Any) -> float:
-        return self.inner.expected(state, values, legal)  # type: ignore[no-any-return]
-
-    def observe(self, step: Transition) -> None:
-        self.inner.observe(step)
-        seen = self.seen[step.state, step.action]
-        visits = max(1.0, seen[_VISITS])
-        # The next state is predicted through a fixed random number for each, as in random network distillation.
-        code = 0.0 if step.terminated else math.sin(12.9898 * (step.next_state + 1))
-        miss = abs(code - seen[_CODES] / visits)
-        miss += abs(step.reward - seen[_REWARDS] / visits) / (abs(step.reward) + 1e-12)
-        error = min(1.0, miss) if seen[_VISITS] else 1.0
-        seen[_VISITS] += 1
-        seen[_REWARDS] += step.reward
-        seen[_CODES] += code
-        bonus = error if self.by_error else 1 / math.sqrt(seen[_VISITS])
-        ahead = 0.0 if step.terminated else best_value(self.novelty.values[step.next_state], step.next_legal)
-        self.novelty.update(step.state, step.action, (1 - self.discount) * bonus + self.discount * ahead)

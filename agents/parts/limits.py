@@ -48,6 +48,10 @@ class RewardRange(NamedTuple):
         """Until two rewards differ, any positive number serves."""
         return float(self.seen[1] - self.seen[0]) if self.seen[1] > self.seen[0] else 1.0
 
+    def size(self) -> float:
+        """The range, taking in 0."""
+        return float(max(self.seen[1], 0.0) - min(self.seen[0], 0.0)) or 1.0
+
     def hoped(self) -> float:
         """A reward better than any seen, since the best may be yet to come."""
         return (float(self.seen[1]) if self.seen[1] > -np.inf else 0.0) + self.spread()

@@ -10,7 +10,7 @@ from ...core.arrays import Arrays, Floats, Ints, read_only, unsigned
 from ...core.kernels import kernel
 from ...core.options import in_range
 from ...core.threads import spread
-from ..learner import Task
+from ..learner import Task, Transition
 from ..state import Derived, part
 
 
@@ -82,6 +82,13 @@ class Table(NamedTuple):
     def of(cls, task: Task, stepping: Stepping, shape: tuple[int, int], initial: float = 0.0) -> "Table":
         return cls(np.full(shape, float(initial)), np.zeros(shape), stepping.schedule(task), float(task.workers))
 
+    def locate(self, lane: int, state: int) -> int:
+        """The row of `values` that holds a state's. A function of features works them out here."""
+        return state
+
+    def note(self, step: Transition) -> None:
+        """A function of features takes its scales from the steps."""
+
     def visit(self, row: int, column: int) -> float:
         """Count a visit and return its step size."""
         visits = self.visits[row, column] + self.workers
@@ -91,6 +98,11 @@ class Table(NamedTuple):
     def update(self, row: int, column: int, target: float) -> None:
         value = self.values[row, column]
         self.values[row, column] = value + self.visit(row, column) * (target - value)
+
+    def unfamiliarity(self, row: int, column: int) -> float:
+        """Count a visit, and return 1 / sqrt(visits)."""
+        self.visit(row, column)
+        return float(np.sqrt(min(1.0, self.workers / self.visits[row, column])))
 
     def change(self, base: Arrays) -> Arrays:
         old = read_only(base["values"]).reshape(-1), read_only(base["visits"]).reshape(-1)

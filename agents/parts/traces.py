@@ -6,22 +6,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.options import in_range
+from ..approximate.returns import Returns
 from ..learner import Task
 from ..state import Kept, part
 from .table import Table
 
 _FAINTEST = 1e-3
 _MOST_ACTIVE = 1000
+_WITH_FEATURES = 0.9
 
 
-def traces_for(task: Task, trace: float, entries: int) -> Any:
-    """`trace` is the textbook's lambda, and `entries` the size of the table."""
+def traces_for(task: Task, trace: float | None, values: Any) -> Any:
+    """`trace` is the textbook's lambda. By default a table has no traces, and a function of features has."""
+    trace = (0.0 if isinstance(values, Table) else _WITH_FEATURES) if trace is None else trace
     in_range("trace", trace, 0, 1)
     fading = trace * task.objective.discount
     if fading == 0:
         return NoTraces(0.0)
+    if not isinstance(values, Table):
+        return Returns.of(task, fading)
     lasting = math.inf if fading == 1 else math.log(_FAINTEST) / math.log(fading)
-    shape = task.lanes, int(min(lasting + 2, entries + 1, _MOST_ACTIVE))
+    shape = task.lanes, int(min(lasting + 2, values.values.size + 1, _MOST_ACTIVE))
     return Traces(np.zeros((*shape, 2), np.int32), np.zeros((*shape, 2)), np.zeros(task.lanes, np.int64), fading)
 
 
@@ -32,8 +37,11 @@ class NoTraces(NamedTuple):
     def clear(self, lane: int) -> None:
         pass
 
-    def update(self, table: Table, lane: int, row: int, column: int, target: float) -> None:
-        table.update(row, column, target)
+    def update(self, values: Any, lane: int, state: Any, column: int, target: float) -> None:
+        values.update(values.locate(lane, state), column, target)
+
+    def finish(self, values: Any, lane: int) -> None:
+        """The episode is over."""
 
 
 @part
@@ -48,6 +56,9 @@ class Traces(NamedTuple):
 
     def clear(self, lane: int) -> None:
         self.active[lane] = 0
+
+    def finish(self, table: Table, lane: int) -> None:
+        pass
 
     def update(self, table: Table, lane: int, row: int, column: int, target: float) -> None:
         error, step_size = target - table.values[row, column], table.visit(row, column)

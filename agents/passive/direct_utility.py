@@ -6,6 +6,7 @@ import numpy as np
 
 from ...core.intrinsics import read
 from ...core.streams import Stream
+from ..approximate.features import Featuring
 from ..learner import Estimate, Needs, Task, Transition, learner
 from ..parts.table import Stepping, Table
 from ..state import Kept
@@ -32,7 +33,7 @@ class DirectUtility(NamedTuple):
     def build(cls, task: Task, memory: float | None = None) -> "DirectUtility":
         shape = task.lanes, min(1024, max(16, _KEPT_STEPS // task.lanes))
         mean = Table.of(task, Stepping(step_halving=1, memory=memory), (task.shape[0], 1))
-        tail = TD.build(task, Stepping(memory=memory))
+        tail = TD.build(task, Stepping(memory=memory), Featuring())
         return cls(mean, tail, np.zeros(shape, np.int32), np.zeros(shape), np.zeros(task.lanes, np.int64))
 
     def begin(self, lane: int) -> None:

@@ -7,23 +7,23 @@ import numpy as np
 from ...core.streams import Stream
 from ..learner import Estimate, Needs, Task, Transition, learner
 from ..parts.counts import Counts
-from ..parts.follower import Follower
 from ..planning.planner import evaluate
 from ..policy import Policy
+from ..policy_sources import chooser_for
 
 
 @learner(needs=Needs(passive=True))
 class PassiveADP(NamedTuple):
     """Counts what it sees and solves for the policy's values on the model that the counts estimate."""
 
-    policy: Follower
+    policy: Any
     counts: Counts
 
     @classmethod
     def build(cls, task: Task, memory: float | None = None) -> "PassiveADP":
-        return cls(Follower.of(task.policy), Counts.of(task, memory))
+        return cls(chooser_for(task.policy), Counts.of(task, memory))
 
-    def act(self, lane: int, state: int, legal: Any, rng: Stream) -> tuple[int, float]:
+    def act(self, lane: int, state: int, legal: Any, rng: Stream) -> Any:
         return self.policy.choose(state, 0, legal, rng)
 
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:

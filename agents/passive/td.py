@@ -3,35 +3,41 @@
 from typing import Any, NamedTuple
 
 from ...core.streams import Stream
+from ..approximate import estimates
+from ..approximate.features import Featuring
+from ..approximate.functions import values_for
 from ..learner import Estimate, Needs, Task, Transition, learner, target
-from ..parts.follower import Follower
-from ..parts.table import Stepping, Table
+from ..parts.table import Stepping
 from ..parts.traces import traces_for
+from ..policy_sources import chooser_for
 
 
-@learner(needs=Needs(passive=True))
+@learner(needs=Needs(passive=True, continuous_observations=True, actions="any"))
 class TD(NamedTuple):
     """Moves each state's value toward the reward plus the next state's value; with traces, earlier ones too."""
 
-    policy: Follower
-    v: Table
+    policy: Any
+    v: Any
     traces: Any
     discount: float
 
     @classmethod
-    def build(cls, task: Task, stepping: Stepping, trace: float = 0.0) -> "TD":
-        states = task.shape[0]
-        v = Table.of(task, stepping, (states, 1))
-        return cls(Follower.of(task.policy), v, traces_for(task, trace, states), task.objective.discount)
+    def build(cls, task: Task, stepping: Stepping, featuring: Featuring, trace: float | None = None) -> "TD":
+        v = values_for(task, featuring, stepping, 1)
+        return cls(chooser_for(task.policy), v, traces_for(task, trace, v), task.objective.discount)
 
     def begin(self, lane: int) -> None:
         self.traces.clear(lane)
 
-    def act(self, lane: int, state: int, legal: Any, rng: Stream) -> tuple[int, float]:
+    def act(self, lane: int, state: Any, legal: Any, rng: Stream) -> Any:
         return self.policy.choose(state, 0, legal, rng)
 
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
-        self.traces.update(self.v, lane, step.state, 0, target(step, self.discount, self.v.values[step.next_state, 0]))
+        self.v.note(step)
+        future = self.v.values[self.v.locate(lane, step.next_state), 0]
+        self.traces.update(self.v, lane, step.state, 0, target(step, self.discount, future))
+        if step.terminated | step.truncated:
+            self.traces.finish(self.v, lane)
 
     def estimate(self, task: Task) -> Estimate:
-        return Estimate.passive(self.v.values, self.v.visits)
+        return estimates.of_values(self.v, task)

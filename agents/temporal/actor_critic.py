@@ -5,13 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...core.spaces import Box
 from ...core.streams import Stream
-from ..learner import Estimate, Task, Transition, learner, target
+from ..approximate import estimates
+from ..approximate.features import Featuring
+from ..approximate.functions import values_for
+from ..approximate.gaussian import Acting, GaussianActorCritic
+from ..learner import Estimate, Needs, Task, Transition, learner, target
 from ..parts.exploration import Exploring
 from ..parts.table import Stepping, Table
+from ..parts.traces import traces_for
 
 
-@learner
+@learner(needs=Needs(continuous_observations=True, actions="any"))
 class ActorCritic(NamedTuple):
     """A TD critic values states, and a softmax actor comes to prefer the actions with positive TD errors.
 
@@ -19,30 +25,53 @@ class ActorCritic(NamedTuple):
     an entropy bonus, under which preferences settle at the advantages, so the policy cannot freeze early.
     """
 
-    critic: Table
-    actor: Table
+    critic: Any
+    actor: Any
+    traces: Any
     explore: Any
     discount: float
 
     @classmethod
-    def build(cls, task: Task, exploring: Exploring, stepping: Stepping) -> "ActorCritic":
-        critic = Table.of(task, stepping, (task.shape[0], 1), exploring.optimism)
-        rule = exploring.rule(task, on_policy=True, default="softmax")
+    def build(
+        cls,
+        task: Task,
+        exploring: Exploring,
+        stepping: Stepping,
+        featuring: Featuring,
+        acting: Acting,
+        trace: float | None = None,
+    ) -> Any:
+        if isinstance(task.actions, Box):
+            return GaussianActorCritic.build(task, stepping, featuring, acting, trace)
+        critic = values_for(task, featuring, stepping, 1, exploring.optimism)
         # Preferences do not build on themselves, as values do, so their step size can fall sooner and average more.
-        sooner = dataclasses.replace(stepping, step_halving=stepping.halving(task) ** 0.5)
-        return cls(critic, Table.of(task, sooner, task.shape), rule, task.objective.discount)
+        sooner = stepping.halving(task) ** 0.5 if isinstance(critic, Table) else stepping.step_halving
+        own = dataclasses.replace(stepping, step_halving=sooner, step_size=acting.actor_step_size or stepping.step_size)
+        rule = exploring.rule(task, on_policy=True, default="softmax", featuring=featuring)
+        actor = values_for(task, featuring, own, task.choices)
+        return cls(critic, actor, traces_for(task, trace, critic), rule, task.objective.discount)
 
-    def act(self, lane: int, state: int, legal: Any, rng: Stream) -> Any:
-        return self.explore.choose(state, self.actor.values[state], legal, rng)
+    def begin(self, lane: int) -> None:
+        self.traces.clear(lane)
+
+    def act(self, lane: int, state: Any, legal: Any, rng: Stream) -> Any:
+        return self.explore.choose(state, self.actor.values[self.actor.locate(lane, state)], legal, rng)
 
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
-        goal = target(step, self.discount, self.critic.values[step.next_state, 0])
-        self.actor.update(step.state, step.action, goal - self.critic.values[step.state, 0])
+        self.critic.note(step)
+        self.actor.note(step)
+        value = self.critic.values[self.critic.locate(lane, step.state), 0]
+        goal = target(step, self.discount, self.critic.values[self.critic.locate(lane, step.next_state), 0])
+        self.actor.update(self.actor.locate(lane, step.state), step.action, goal - value)
         if not step.imposed:
-            self.critic.update(step.state, 0, goal)
+            self.traces.update(self.critic, lane, step.state, 0, goal)
+        if step.terminated | step.truncated:
+            self.traces.finish(self.critic, lane)
         self.explore.observe(step)
 
     def estimate(self, task: Task) -> Estimate:
+        if not isinstance(self.actor, Table):
+            return estimates.of_actor(self.actor, self.critic, task)
         found = Estimate.greedy(self.critic.values + self.actor.values, self.actor.visits)
         return dataclasses.replace(
             found, values=np.where(self.critic.visits[:, 0] > 0, self.critic.values[:, 0], found.values)

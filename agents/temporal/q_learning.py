@@ -5,36 +5,40 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.streams import Stream
-from ..learner import Estimate, Task, Transition, learner, target
+from ..approximate import estimates
+from ..approximate.features import Featuring
+from ..approximate.functions import values_for
+from ..learner import Estimate, Needs, Task, Transition, learner, target
 from ..parts.exploration import Exploring, best_action, best_value
 from ..parts.table import Stepping, Table
 from ..state import Scratch
 
 
-@learner
+@learner(needs=Needs(continuous_observations=True))
 class QLearning(NamedTuple):
     """Learns the optimal action values, whatever policy it follows."""
 
-    q: Table
+    q: Any
     explore: Any
     discount: float
 
     @classmethod
-    def build(cls, task: Task, exploring: Exploring, stepping: Stepping) -> "QLearning":
-        return cls(
-            Table.of(task, stepping, task.shape, exploring.optimism), exploring.rule(task), task.objective.discount
-        )
+    def build(cls, task: Task, exploring: Exploring, stepping: Stepping, featuring: Featuring) -> "QLearning":
+        q = values_for(task, featuring, stepping, task.choices, exploring.optimism)
+        return cls(q, exploring.rule(task, featuring=featuring), task.objective.discount)
 
-    def act(self, lane: int, state: int, legal: Any, rng: Stream) -> Any:
-        return self.explore.choose(state, self.q.values[state], legal, rng)
+    def act(self, lane: int, state: Any, legal: Any, rng: Stream) -> Any:
+        return self.explore.choose(state, self.q.values[self.q.locate(lane, state)], legal, rng)
 
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
-        future = best_value(self.q.values[step.next_state], step.next_legal)
-        self.q.update(step.state, step.action, target(step, self.discount, future))
+        self.q.note(step)
+        row = self.q.locate(lane, step.state)
+        future = best_value(self.q.values[self.q.locate(lane, step.next_state)], step.next_legal)
+        self.q.update(row, step.action, target(step, self.discount, future))
         self.explore.observe(step)
 
     def estimate(self, task: Task) -> Estimate:
-        return Estimate.greedy(self.q.values, self.q.visits)
+        return estimates.of_action_values(self.q, task)
 
 
 @learner

@@ -4,23 +4,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.intrinsics import read
+from ...core.intrinsics import read, write
+from ...core.spaces import index_array
 from ...core.streams import Stream
-from ..learner import Estimate, Task, Transition, learner, target
+from ..approximate import estimates
+from ..approximate.features import Featuring
+from ..approximate.functions import values_for
+from ..learner import Estimate, Needs, Task, Transition, learner, target
 from ..parts.exploration import Exploring
-from ..parts.table import Stepping, Table
+from ..parts.table import Stepping
 from ..parts.traces import traces_for
 from ..state import Kept
 
 
-@learner
+@learner(needs=Needs(continuous_observations=True))
 class Sarsa(NamedTuple):
     """Learns the values of the policy that it follows, which become optimal as its exploration decays.
 
     A step is learned once the next action is known, so each lane keeps its last step until then.
     """
 
-    q: Table
+    q: Any
     explore: Any
     traces: Any
     waiting: Kept
@@ -30,14 +34,16 @@ class Sarsa(NamedTuple):
     discount: float
 
     @classmethod
-    def build(cls, task: Task, exploring: Exploring, stepping: Stepping, trace: float = 0.0) -> "Sarsa":
-        q = Table.of(task, stepping, task.shape, exploring.optimism)
+    def build(
+        cls, task: Task, exploring: Exploring, stepping: Stepping, featuring: Featuring, trace: float | None = None
+    ) -> "Sarsa":
+        q = values_for(task, featuring, stepping, task.choices, exploring.optimism)
         return cls(
             q,
-            exploring.rule(task, on_policy=True),
-            traces_for(task, trace, q.values.size),
+            exploring.rule(task, on_policy=True, featuring=featuring),
+            traces_for(task, trace, q),
             waiting=np.zeros(task.lanes, bool),
-            last_state=np.zeros(task.lanes, np.int64),
+            last_state=index_array(task.observations, task.lanes),
             last_action=np.zeros(task.lanes, np.int64),
             last_reward=np.zeros(task.lanes),
             discount=task.objective.discount,
@@ -47,44 +53,53 @@ class Sarsa(NamedTuple):
         self.waiting[lane] = False
         self.traces.clear(lane)
 
-    def act(self, lane: int, state: int, legal: Any, rng: Stream) -> Any:
-        return self.explore.choose(state, self.q.values[state], legal, rng)
+    def act(self, lane: int, state: Any, legal: Any, rng: Stream) -> Any:
+        return self.explore.choose(state, self.q.values[self.q.locate(lane, state)], legal, rng)
 
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
+        self.q.note(step)
         if self.waiting[lane]:
-            goal = self.last_reward[lane] + self.discount * self.q.values[step.state, step.action]
+            goal = self.last_reward[lane] + self.discount * self.q.values[self.q.locate(lane, step.state), step.action]
             self.traces.update(self.q, lane, read(self.last_state, lane), read(self.last_action, lane), goal)
-        self.last_state[lane], self.last_action[lane], self.last_reward[lane] = step.state, step.action, step.reward
+        write(self.last_state, lane, step.state)
+        self.last_action[lane], self.last_reward[lane] = step.action, step.reward
         self.waiting[lane] = not (step.terminated | step.truncated)
         if not self.waiting[lane]:  # No action follows, so a cut-off is valued by the one that would have.
-            future = self.explore.expected(step.next_state, self.q.values[step.next_state], step.next_legal)
+            future = self.explore.expected(
+                step.next_state, self.q.values[self.q.locate(lane, step.next_state)], step.next_legal
+            )
             self.traces.update(self.q, lane, step.state, step.action, target(step, self.discount, future))
+            self.traces.finish(self.q, lane)
         self.explore.observe(step)
 
     def estimate(self, task: Task) -> Estimate:
-        return Estimate.greedy(self.q.values, self.q.visits)
+        return estimates.of_action_values(self.q, task)
 
 
-@learner
+@learner(needs=Needs(continuous_observations=True))
 class ExpectedSarsa(NamedTuple):
     """SARSA with less noise: it moves toward the mean value of the next action rather than a sample."""
 
-    q: Table
+    q: Any
     explore: Any
     discount: float
 
     @classmethod
-    def build(cls, task: Task, exploring: Exploring, stepping: Stepping) -> "ExpectedSarsa":
-        q = Table.of(task, stepping, task.shape, exploring.optimism)
-        return cls(q, exploring.rule(task, on_policy=True), task.objective.discount)
+    def build(cls, task: Task, exploring: Exploring, stepping: Stepping, featuring: Featuring) -> "ExpectedSarsa":
+        q = values_for(task, featuring, stepping, task.choices, exploring.optimism)
+        return cls(q, exploring.rule(task, on_policy=True, featuring=featuring), task.objective.discount)
 
-    def act(self, lane: int, state: int, legal: Any, rng: Stream) -> Any:
-        return self.explore.choose(state, self.q.values[state], legal, rng)
+    def act(self, lane: int, state: Any, legal: Any, rng: Stream) -> Any:
+        return self.explore.choose(state, self.q.values[self.q.locate(lane, state)], legal, rng)
 
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
-        future = self.explore.expected(step.next_state, self.q.values[step.next_state], step.next_legal)
-        self.q.update(step.state, step.action, target(step, self.discount, future))
+        self.q.note(step)
+        row = self.q.locate(lane, step.state)
+        future = self.explore.expected(
+            step.next_state, self.q.values[self.q.locate(lane, step.next_state)], step.next_legal
+        )
+        self.q.update(row, step.action, target(step, self.discount, future))
         self.explore.observe(step)
 
     def estimate(self, task: Task) -> Estimate:
-        return Estimate.greedy(self.q.values, self.q.visits)
+        return estimates.of_action_values(self.q, task)

@@ -83,7 +83,15 @@ def grid_map(grid: Ints, values: Floats, label: str, moves: Ints | None = None) 
         inks = np.where(image.norm(cells[row, column]) > 0.55, "black", "white")
         for y, x, ink in zip(row, column, inks, strict=True) if is_labelled else ():
             size, drop = min(11, 70 / max(grid.shape)), 0.3 * (moves is not None)
-            axes.text(x, y + drop, format(cells[y, x], ",.0f" if 1e3 <= abs(cells[y, x]) < 1e7 else ".3g"), ha="center", va="center", color=ink, fontsize=size)
+            axes.text(
+                x,
+                y + drop,
+                format(cells[y, x], ",.0f" if 1e3 <= abs(cells[y, x]) < 1e7 else ".3g"),
+                ha="center",
+                va="center",
+                color=ink,
+                fontsize=size,
+            )
         if moves is not None:
             stride = -(-max(grid.shape) // _MOST_ARROWS)
             shown = (moves[grid[row, column]] >= 0) & (row % stride == 0) & (column % stride == 0)
@@ -92,6 +100,20 @@ def grid_map(grid: Ints, values: Floats, label: str, moves: Ints | None = None) 
             length = {"angles": "xy", "scale_units": "xy", "scale": 2.5 if is_labelled else 1.4, "pivot": "middle"}
             if shown.any():
                 axes.quiver(*place, across, down, color=list(inks[shown]), **length)
+    return png.getvalue()
+
+
+def plane(numbers: Array, span: Floats, label: str) -> bytes:
+    """A number over the first one or two dimensions of the observation, each from `span[0]` to `span[1]`."""
+    if numbers.ndim == 1:
+        return lines({"": Line(np.linspace(span[0, 0], span[1, 0], len(numbers)), numbers)}, "observation", label)
+    with _canvas() as (axes, png):
+        kinds = np.unique(numbers) if numbers.dtype.kind == "i" else None
+        colours = "viridis" if kinds is None else mpl.colormaps["viridis"].resampled(int(np.ptp(kinds)) + 1)
+        limits = {} if kinds is None else {"vmin": kinds[0] - 0.5, "vmax": kinds[-1] + 0.5}
+        image = axes.imshow(numbers.T, colours, origin="lower", extent=span[:, :2].T.ravel(), aspect="auto", **limits)
+        axes.figure.colorbar(image, label=label, ticks=kinds)
+        axes.set(xlabel="observation[0]", ylabel="observation[1]")
     return png.getvalue()
 
 

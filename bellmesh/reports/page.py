@@ -13,9 +13,10 @@ import numpy as np
 from ..comparing import shard_name
 from ..core.arrays import under
 from ..core.errors import InputError, some
+from ..core.files import read_arrays
 from ..results import VIEW
 from ..scores import Comparison, Scores
-from ..server.run_folder import FINAL, RESULT, RunFolder, latest_checkpoint, read_arrays, read_settings
+from ..server.run_folder import FINAL, RESULT, RunFolder, latest_checkpoint, read_settings
 from . import sections
 
 PAGE = "report.html"

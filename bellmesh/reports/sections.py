@@ -42,7 +42,7 @@ def listing(title: str, entries: Mapping[str, Any]) -> Section:
 def _text(key: str, value: Any) -> str | None:
     if isinstance(value, dict) and value.keys() == {"mean", "low", "high"}:
         return display.interval_text(Interval(*(np.nan if one is None else one for one in value.values())))
-    if key in ("versions", "agent_options") and value:
+    if key in ("versions", "agent_options", "parameters") and value:
         return ", ".join(f"{name} {item}" for name, item in value.items())
     if key in ("agents", "spaces") and isinstance(value, list):
         return "; ".join(value)
@@ -114,6 +114,16 @@ def of_tables(result: Mapping[str, Any], view: Arrays) -> Iterator[Section]:
             "Bars and bands are 95% credible intervals." * ("low" in view and "grid" not in view),
             picture=picture,
         )
+    for name, title in (("plane_values", f"{worth.capitalize()}s"), ("plane_actions", "Policy")):
+        if name in view:
+            text = "Over the first two dimensions, with any others at the middle of their range." * (
+                view["span"].shape[1] > 2
+            )
+            yield Section(
+                title,
+                text,
+                picture=figures.plane(view[name], view["span"], worth if name == "plane_values" else "action"),
+            )
     if "visits" in view:
         visits = view["visits"]
         if "grid" in view:
@@ -143,7 +153,9 @@ def _range(interval: Mapping[str, float] | None) -> str:
 
 
 def _chances(chances: Mapping[str, float] | None) -> str:
-    likeliest = sorted((chances or {}).items(), key=lambda item: -item[1])[:4]
+    likeliest = sorted(
+        ((action, chance or 0.0) for action, chance in (chances or {}).items()), key=lambda item: -item[1]
+    )[:4]
     return ", ".join(f"{action} {chance:.0%}" for action, chance in likeliest if chance >= 0.005)
 
 

@@ -8,7 +8,10 @@ from ..environment import Environment
 _MODULES = {
     "channels": "channel-allocation",
     "exploration": "bandit chain deep-sea double-loop riverswim",
+    "control": "cart-pole lqr mountain-car pendulum",
+    "games": "matrix-game soccer",
     "garnet": "garnet",
+    "hidden": "rock-sample tiger",
     "grids": "grid grid4x3",
     "operations": "car-rental inventory machine-replacement queue-admission",
     "textbook": "cliff gambler random-walk",

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,14 +13,33 @@ from ...core.options import in_range
 from ...core.spaces import Discrete
 from ..building import check_size, from_transitions
 from ..model import MDP
+from ..pomdp import POMDP
 
 MOVES = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
 _EXITS = {"+": 1.0, "G": 1.0, "-": -1.0}
 
 
-def grid4x3(step_reward: float = -0.04, slip: float = 0.2) -> MDP:
-    """Russell and Norvig's 4x3 world, undiscounted. Every action in an exit pays +1 or -1 and ends."""
-    return _world("grid4x3", _read_map("...+/.#.-/S..."), step_reward, slip, discount=1.0)
+def grid4x3(
+    step_reward: float = -0.04,
+    slip: float = 0.2,
+    sensor: Literal["exact", "none", "walls"] | None = "exact",
+    error: float = 0.1,
+) -> MDP | POMDP:
+    """Russell and Norvig's 4x3 world, undiscounted. Every action in an exit pays +1 or -1 and ends.
+
+    Without the exact sensor it starts in any cell but the exits. `walls` counts one or two walls beside the cell, and
+    is wrong with probability `error`.
+    """
+    symbols = _read_map("...+/.#.-/S..." if sensor == "exact" else "SSS+/S#S-/SSSS")
+    model = _world("grid4x3", symbols, step_reward, slip, discount=1.0)
+    if sensor == "exact":
+        return model
+    if sensor != "walls":
+        return POMDP.of(model, np.ones((len(MOVES), model.states.size, 1)), ["nothing"])
+    in_range("error", error, 0, 1)
+    has_two = (Cells(symbols != "#").moves() == np.arange(model.states.size)[:, None]).sum(axis=1) == 2
+    says_two = np.where(has_two, 1 - error, error)
+    return POMDP.of(model, np.tile(np.stack([1 - says_two, says_two], 1), (len(MOVES), 1, 1)), ["1", "2"])
 
 
 def grid(

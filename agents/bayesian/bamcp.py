@@ -1,0 +1,139 @@
+"""Bayes-adaptive Monte-Carlo planning (Guez, Silver and Dayan, 2012)."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.arrays import Floats, Ints, signed, unsigned
+from ...core.intrinsics import read
+from ...core.kernels import kernel
+from ...core.streams import Stream
+from ..learner import Task, learner
+from ..parts.exploration import Exploring
+from ..parts.tree import Tree
+from ..state import Scratch
+from .posterior import Posterior
+from .prior import Believing
+from .psrl import EVERY_OBJECTIVE, ModelBased, parts_for
+from .sketch import Replanner, Sketch
+
+_STATE, _DEPTH, _RUN = range(3)
+_LAST_RUN, _TAKEN, _LATEST = range(3)
+
+
+@learner(
+    needs=dataclasses.replace(EVERY_OBJECTIVE, longest_round=2**10, usual_steps=10_000, lanes=1), defaults=ModelBased
+)
+class BAMCP(NamedTuple):
+    """Searches the futures that its posterior expects, in which it would go on learning.
+
+    Each simulation follows one model from the posterior, drawn only as far as it is needed. Beyond the tree it
+    follows `beb`'s policy, and after `depth` steps it takes that policy's value.
+    """
+
+    posterior: Posterior
+    sketch: Sketch
+    planner: Replanner
+    explore: Any
+    tree: Tree
+    place: Scratch
+    urns: Scratch
+    trail: Scratch
+    bonus: float
+
+    @classmethod
+    def build(
+        cls,
+        task: Task,
+        believing: Believing,
+        simulations: int = 1000,
+        depth: int = 20,
+        width: float = 1.0,
+        bonus: float = 10.0,
+        memory: float | None = None,
+    ) -> "BAMCP":
+        parts = parts_for(task, believing, Exploring(), memory, None, 1)
+        tree = Tree.of(task.choices, simulations, depth, parts[2].discount, width)
+        room = np.zeros(3, np.int64), np.zeros((math.prod(task.shape), 3), np.int64), np.zeros((depth, 2), np.int64)
+        return cls._make((*parts, tree, *room, float(bonus)))
+
+    def replan(self, rng: Stream) -> None:
+        self.posterior.sketch(self.sketch, rng, False, False)
+        self.posterior.add_bonus(self.sketch, self.bonus, 2.0)
+
+    def act(self, lane: int, state: int, legal: Any, rng: Stream) -> tuple[int, float]:
+        planner, posterior = self.planner, self.posterior
+        self.prepare(lane, state, legal, rng)  # type: ignore[attr-defined]
+        layer, has_horizon = planner.layer(lane), len(planner.v) > 1
+        evidence = posterior.counts.visits
+        world = _Imagined(
+            self.sketch,
+            planner,
+            evidence,
+            posterior.prior_weight(),
+            self.place,
+            self.urns,
+            self.trail,
+            state,
+            layer,
+            has_horizon,
+        )
+        planner.budget.start()
+        return self.tree.search(
+            world, legal, len(planner.q) - layer if has_horizon else len(self.trail), True, planner.budget, rng
+        ), math.nan
+
+
+@kernel
+class _Imagined(NamedTuple):
+    """A Polya urn for each pair, which is the same as drawing its Dirichlet once for each simulation."""
+
+    sketch: Sketch
+    planner: Replanner
+    visits: Floats
+    prior_weight: float
+    place: Ints
+    urns: Ints
+    trail: Ints
+    """For each step: its target, and the step before it that took the same pair."""
+    root: int
+    layer: int
+    has_horizon: bool
+
+    def restart(self, rng: Stream) -> None:
+        self.place[_STATE], self.place[_DEPTH] = self.root, 0
+        self.place[_RUN] += 1
+
+    def allows(self, action: int) -> bool:
+        return bool(self.sketch.reward[self.place[_STATE] * self.planner.q.shape[2] + action] > -np.inf)
+
+    def advice(self, rng: Stream) -> int:
+        q = self.planner.q[unsigned((self.layer + self.place[_DEPTH]) * self.has_horizon), read(self.place, _STATE)]
+        chosen = 0
+        for action in range(1, len(q)):
+            chosen = action if q[action] > q[chosen] else chosen
+        return chosen
+
+    def step(self, action: int, rng: Stream) -> tuple[int, float, bool]:
+        sketch, depth = self.sketch, read(self.place, _DEPTH)
+        pair = unsigned(read(self.place, _STATE) * self.planner.q.shape[2] + action)
+        urn = self.urns[pair]
+        taken = urn[_TAKEN] * (urn[_LAST_RUN] == self.place[_RUN])
+        known = self.visits[read(self.place, _STATE), action] + self.prior_weight
+        draw = rng.uniform() * (known + taken)
+        if draw >= known:
+            earlier = urn[_LATEST]
+            for _ in range(min(signed(draw - known), taken - 1)):
+                earlier = self.trail[earlier, 1]
+            target = self.trail[earlier, 0]
+        else:
+            target = sketch.pick(pair, draw / known)
+        self.trail[depth, 0], self.trail[depth, 1] = target, urn[_LATEST]
+        urn[_LAST_RUN], urn[_TAKEN], urn[_LATEST] = self.place[_RUN], taken + 1, depth
+        self.place[_STATE], self.place[_DEPTH] = target, depth + 1
+        return target, sketch.reward[pair], target == self.planner.q.shape[1] or sketch.reward[pair] == -np.inf
+
+    def rest(self, depth: int) -> float:
+        return float(self.planner.v[(self.layer + depth) * self.has_horizon, self.place[_STATE]])

@@ -1,0 +1,146 @@
+"""Learning what the other players do, and responding to it."""
+
+import math
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.arrays import Seeds
+from ...core.kernels import kernel
+from ...core.options import in_range
+from ...core.streams import Stream, Use, spawn
+from ...envs.model import MDP
+from ..learner import Estimate, Task, Transition, Uncertainty, learner
+from ..parts.counts import solution_of
+from ..parts.exploration import Exploring
+from ..planning.problem import Problem
+from ..state import Kept, Scratch, Summed
+from . import credible
+from .psrl import EVERY_OBJECTIVE, TOLERANCE
+from .sketch import Replanner, Sketch
+
+_KEPT = (0.99, 0.9, 0.5)
+
+
+@learner(needs=dataclasses.replace(EVERY_OBJECTIVE, knows="a game"))
+class BayesianOpponent(NamedTuple):
+    """Knows a game's rules, keeps a Dirichlet posterior over the opponent's policy, and best responds to a draw.
+
+    In case the opponent learns, it also keeps posteriors that forget at several rates, and draws from whichever has
+    predicted best.
+    """
+
+    seen: Summed
+    recent: Kept
+    """The same counts, fading at each of `_KEPT`."""
+    evidence: Kept
+    """The log of the probability that the lasting counts, and each of the fading ones, gave to what happened."""
+    chances: Scratch
+    first: Scratch
+    target: Scratch
+    probability: Scratch
+    reward: Scratch
+    sketch: Sketch
+    planner: Replanner
+    explore: Any
+    mass: float
+    tolerance: float
+
+    @classmethod
+    def build(
+        cls, task: Task, exploring: Exploring, mass: float = 1.0, replan: int | None = None
+    ) -> "BayesianOpponent":
+        in_range("mass", mass, 1e-3)
+        problem, others, own = Problem.of(task.known.rules), task.known.other_actions.size, _by_state(task)
+        rules = problem.first_outcome, problem.next_state, problem.probability, problem.reward
+        parts = (
+            Sketch.of(own.shape, len(problem.next_state)),
+            Replanner.of(own, replan, 1)._replace(growth=0.0),
+            exploring.greedy_unless_stated().rule(task),
+        )
+        numbers = float(mass), TOLERANCE * float(np.ptp(problem.reward))
+        return cls._make((np.zeros((own.shape[0], others)), np.zeros((len(_KEPT), own.shape[0], others)), np.zeros(len(_KEPT) + 1), np.zeros(others), *rules, *parts, *numbers))
+
+    def begin(self, lane: int) -> None:
+        self.planner.age[lane] = 0
+
+    def act(self, lane: int, state: int, legal: Any, rng: Stream) -> Any:
+        if self.planner.is_due(lane):
+            self.imagine(self.sketch, rng, True)
+            self.planner.solve(self.sketch, self.tolerance)
+        values = self.planner.q[self.planner.layer(lane), state // (len(self.chances) + 1)]
+        return self.explore.choose(state, values, legal, rng)
+
+    def learn(self, lane: int, step: Transition, rng: Stream) -> None:
+        self.planner.note(lane, step)
+        self.explore.observe(step)
+        state, other = step.state // (len(self.chances) + 1), step.next_state % (len(self.chances) + 1)
+        for rate in range(len(self.evidence) if other < len(self.chances) else 0):
+            counts = self.recent[rate - 1, state] if rate else self.seen[state]
+            self.evidence[rate] += math.log((counts[other] + self.mass / len(counts)) / (counts.sum() + self.mass))
+            for action in range(len(counts) if rate else 0):
+                counts[action] *= _KEPT[rate - 1]
+            counts[other] += 1
+
+    def imagine(self, into: Sketch, rng: Stream, draws: bool) -> None:
+        """The MDP that the rules make with a draw of the opponent, or with the mean."""
+        states, others = self.seen.shape
+        actions, rate = len(into.reward) // states, self.evidence.argmax()
+        for state in range(states):
+            total = 0.0
+            for other in range(others):
+                weight = (self.recent[rate - 1, state, other] if rate else self.seen[state, other]) + self.mass / others
+                self.chances[other] = rng.gamma(weight) + 1e-300 if draws else weight
+                total += self.chances[other]
+            for pair in range(state * actions, (state + 1) * actions):
+                into.first[pair], into.reward[pair] = self.first[pair * others], 0.0
+                for other in range(others):
+                    joint, chance = pair * others + other, self.chances[other] / total
+                    into.reward[pair] += chance * self.reward[joint]
+                    for entry in range(self.first[joint], self.first[joint + 1]):
+                        into.target[entry], into.weight[entry] = self.target[entry], chance * self.probability[entry]
+                        into.targets[0] = max(into.targets[0], self.target[entry] + 1)
+        into.first[-1] = self.first[-1]
+
+    def models(self, task: Task, draws: bool) -> Iterator[MDP | None]:
+        shape, counters = _by_state(task).shape, spawn(task.seed, Use.INFERENCE, 1)
+        sketch = Sketch.of(shape, len(self.target))
+        while True:
+            _imagine(self._replace(evidence=0 * self.evidence), sketch, counters, draws)
+            yield sketch.model(shape)
+
+    def estimate(self, task: Task) -> Estimate:
+        own, game = _by_state(task), task.known
+        found = solution_of(next(self.models(task, False)), own, np.ones(own.shape), np.zeros(own.shape))
+        weights = self.seen + self.mass / len(self.chances)
+        opponent = {
+            game.rules.states.label(state): dict(
+                zip(game.other_actions.labels(), (weights[state] / weights[state].sum()).tolist(), strict=True)
+            )
+            for state in np.flatnonzero(self.seen.any(axis=1)).tolist()
+        }
+        return Estimate(
+            self.spread(found.values),
+            self.spread(found.actions, -1),
+            self.spread(found.q),
+            details={"opponent": opponent},
+        )
+
+    def uncertainty(self, task: Task) -> Uncertainty | None:
+        found = credible.from_models(self.models(task, True), _by_state(task), len(self.target))
+        return found and Uncertainty(*map(self.spread, vars(found).values()))
+
+    def spread(self, by_state: Any, axis: int = 0) -> Any:
+        """The same for each observation of a state."""
+        return np.repeat(by_state, len(self.chances) + 1, axis)
+
+
+def _by_state(task: Task) -> Task:
+    return dataclasses.replace(task, observations=task.known.rules.states)
+
+
+@kernel
+def _imagine(agent: BayesianOpponent, into: Sketch, counters: Seeds, draws: bool) -> None:
+    agent.imagine(into, Stream(counters, 0), draws)

@@ -1,0 +1,38 @@
+"""Asking a `Controller` for actions from Python, in the environment's own values."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Array, Flags, Seeds
+from ..core.errors import InputError
+from ..core.intrinsics import read, write
+from ..core.kernels import kernel
+from ..core.spaces import Box, index_array
+from ..core.streams import Stream, Use, spawn
+
+
+class Episode:
+    def __init__(self, controller: Any) -> None:
+        self._observations, self._actions = controller.observations, controller.actions
+        self._player, self._counters, self._step = controller.player(1), spawn(0, Use.EVALUATED_POLICY, 1), 0
+        self._seen, self._taken = index_array(self._observations, 1), index_array(self._actions, 1)
+
+    def act(self, observation: Any, legal: Any) -> Any:
+        observations, actions = self._observations, self._actions
+        if not isinstance(observations, Box):
+            self._seen[0] = observations.index(observation, "observation")
+        elif np.size(observation) == observations.low.size and np.isfinite(observation).all():
+            self._seen[0] = np.ravel(observation)
+        else:
+            raise InputError(f"An observation is {observations.low.size} finite numbers, not {observation!r:.80}.")
+        mask = np.full(0 if isinstance(actions, Box) else actions.size, not legal)
+        mask[[actions.index(action, "action") for action in legal or ()]] = True
+        _play(self._player, self._seen, self._step, self._taken, mask, self._counters)
+        self._step += 1
+        return self._taken[0].copy() if isinstance(actions, Box) else actions.item(int(self._taken[0]))
+
+
+@kernel
+def _play(player: Any, seen: Array, step: int, taken: Array, legal: Flags, counters: Seeds) -> None:
+    write(taken, 0, player.play(0, read(seen, 0), step, read(taken, 0), legal, Stream(counters, 0))[0])

@@ -1,0 +1,78 @@
+"""Quick bounds on a POMDP's values, each as a vector over the states for each action."""
+
+import math
+import time
+
+import numpy as np
+
+from ...core.arrays import Floats, Ints
+from ...core.errors import UnboundedError
+from ...core.kernels import kernel
+from ...core.objective import Objective
+from ...envs.pomdp import POMDP
+from ..planning import planner
+from ..policy import ANY_ACTION, Policy
+from .belief import Dynamics
+
+_MOST_SWEEPS = 10_000
+_MOST_WORK = 5e8
+_NO_BOUND = "With discount 1 this POMDP has no finite bounds. Use a discount below 1, or a horizon."
+
+
+def qmdp(pomdp: POMDP, objective: Objective, time_limit: float | None = None) -> Floats:
+    """From above: the values if the state were seen from the next step on (Littman, Cassandra and Kaelbling, 1995)."""
+    found = planner.plan(pomdp.mdp, objective, time_limit=time_limit)
+    if not np.isfinite(q := found.q_values() + found.answer.error_bound).all():
+        raise UnboundedError(_NO_BOUND)
+    return np.ascontiguousarray(q.reshape(pomdp.rewards.T.shape).T)
+
+
+def informed(pomdp: POMDP, discount: float, above: Floats, tolerance: float, deadline: float) -> Floats:
+    """From above, and closer: the state is seen one step late (Hauskrecht, 2000). Every sweep gives a true bound."""
+    q, dynamics, actions = np.ascontiguousarray(above.T), Dynamics.of(pomdp), len(above)
+    room = np.zeros((pomdp.observations.size, actions)), np.zeros(pomdp.observations.size + 1, np.int64)
+    work = actions * float(np.diff(pomdp.sensor.indptr).mean()) * (pomdp.moves.nnz + q.size)
+    for _ in range(min(_MOST_SWEEPS, math.ceil(_MOST_WORK / work))):
+        if _inform(dynamics, pomdp.rewards, discount, q, *room) <= tolerance or time.perf_counter() > deadline:
+            break
+    return np.ascontiguousarray(q.T)
+
+
+def blind(pomdp: POMDP, objective: Objective) -> tuple[Floats, Ints]:
+    """From below: the values of always taking one action, or of acting at random. Also returns those actions."""
+    vectors, actions = [], []
+    for action in (*range(pomdp.mdp.actions.size), ANY_ACTION):
+        found = planner.evaluate(pomdp.mdp, objective, Policy.deterministic(np.full(pomdp.mdp.states.size, action)))
+        if np.isfinite(values := found.values - found.answer.error_bound).all():
+            vectors.append(values)
+            actions.append(action)
+    if not vectors:
+        raise UnboundedError(_NO_BOUND)
+    return np.array(vectors), np.array(actions)
+
+
+@kernel
+def _inform(dynamics: Dynamics, rewards: Floats, discount: float, q: Floats, sums: Floats, listed: Ints) -> float:
+    """One sweep in place. Returns the largest fall."""
+    fall = 0.0
+    for state in range(len(q) - 1, -1, -1):
+        for action in range(q.shape[1]):
+            ahead = 0.0
+            for is_adding in (True, False):
+                for move in dynamics.moves(action, state):
+                    after = dynamics.next_state[move]
+                    for signal in dynamics.signals(action, after):
+                        seen, weight = (
+                            dynamics.observation[signal],
+                            dynamics.probability[move] * dynamics.chance[signal],
+                        )
+                        if is_adding:
+                            listed[seen] = 1
+                            for other in range(q.shape[1]):
+                                sums[seen, other] += weight * q[after, other]
+                        elif listed[seen]:
+                            ahead, listed[seen] = ahead + sums[seen, sums[seen].argmax()], 0
+                            sums[seen] = 0.0
+            value = min(q[state, action], rewards[action, state] + discount * ahead)
+            fall, q[state, action] = max(fall, q[state, action] - value), value
+    return fall
