@@ -1,5 +1,6 @@
 """Asking a `Controller` for actions from Python, in the environment's own values."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,16 +22,21 @@ class Episode:
     def act(self, observation: Any, legal: Any) -> Any:
         observations, actions = self._observations, self._actions
         if not isinstance(observations, Box):
-            self._seen[0] = observations.index(observation, "observation")
+            seen = observations.index(observation, "observation")
         elif np.size(observation) == observations.low.size and np.isfinite(observation).all():
-            self._seen[0] = np.ravel(observation)
+            seen = np.ravel(observation)
         else:
             raise InputError(f"An observation is {observations.low.size} finite numbers, not {observation!r:.80}.")
-        mask = np.full(0 if isinstance(actions, Box) else actions.size, not legal)
-        mask[[actions.index(action, "action") for action in legal or ()]] = True
+        action = self.choose(seen, [actions.index(one, "action") for one in legal or ()])
+        return action if isinstance(actions, Box) else actions.item(int(action))
+
+    def choose(self, seen: Any, legal: Sequence[int]) -> Any:
+        """The same in indices."""
+        mask = np.full(0 if isinstance(self._actions, Box) else self._actions.size, not legal)
+        mask[list(legal)], self._seen[0] = True, seen
         _play(self._player, self._seen, self._step, self._taken, mask, self._counters)
         self._step += 1
-        return self._taken[0].copy() if isinstance(actions, Box) else actions.item(int(self._taken[0]))
+        return self._taken[0].copy()
 
 
 @kernel

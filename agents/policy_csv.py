@@ -1,5 +1,6 @@
 """Reading a policy from CSV."""
 
+from ..envs.files.header import same_heading
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +22,20 @@ def read_policy(path: Path, states: Finite, actions: Finite) -> Policy:
 
     A blank action means that the policy has no advice there.
     """
-    sheet = Sheet(path, {"state": (), "action": ()}, {"probability": ("prob",), "step": ()})
+    sheet = policy_sheet(path)
     state, action = _indices(sheet, "state", states), _indices(sheet, "action", actions)
     sheet.require("state", state == -1)
-    numeric = [column for column in ("probability", "step") if column in sheet]
+    return policy_in(sheet, state, action, states.size)
+
+
+def policy_sheet(path: Path, state: tuple[str, ...] = ("state",), action: str = "action") -> Sheet:
+    required = dict.fromkeys((*state, action), ())
+    optional = {"probability": ("prob",), "step": ()}
+    return Sheet(path, required, {name: more for name, more in optional.items() if not any(same_heading(name, own) for own in required)})
+
+
+def policy_in(sheet: Sheet, state: Ints, action: Ints, states: int) -> Policy:
+    numeric = [column for column in ("probability", "step") if sheet.has_optional(column)]
     given = dict(zip(numeric, sheet.numbers(*numeric, blank={"probability": 1.0}), strict=True))
     probability, step = given.get("probability", np.ones(len(sheet))), given.get("step", np.zeros(len(sheet)))
     if (wrong := ~((step >= 0) & (step < 2**31) & (step == np.floor(step)) & (probability >= 0))).any():
@@ -32,29 +43,29 @@ def read_policy(path: Path, states: Finite, actions: Finite) -> Policy:
             int(wrong.argmax()), "the probability must be a number from 0 to 1, and any step a whole number from 0"
         )
     steps = int(step.max()) + 1
-    check_horizon(steps, steps * states.size * (steps > 1))
+    check_horizon(steps, steps * states * (steps > 1))
 
-    group = np.unique(step.astype(np.int64) * (states.size + 2) + state + 2, return_inverse=True)[1]
+    group = np.unique(step.astype(np.int64) * (states + 2) + state + 2, return_inverse=True)[1]
     sums = np.bincount(group, probability)
-    slack = np.bincount(group, rounding_of(sheet.text("probability"))) if "probability" in sheet else 0.0
+    slack = np.bincount(group, rounding_of(sheet.text("probability"))) if "probability" in given else 0.0
     if (wrong := ~(np.abs(sums - 1) <= rounding_allowed(slack))[group]).any():
         row = len(wrong) - 1 - int(wrong[::-1].argmax())
         problem = (
-            f"its probabilities sum to {sums[group[row]]:g}, not 1" if "probability" in sheet else "it is listed twice"
+            f"its probabilities sum to {sums[group[row]]:g}, not 1" if "probability" in given else "it is listed twice"
         )
         raise sheet.error(row, problem)
 
     listed = state != _OTHERS
-    rows = step.astype(np.int64) * states.size + state
+    rows = step.astype(np.int64) * states + state
     entry, row_of = [np.flatnonzero(listed)], [rows[listed]]
-    unlisted = np.ones((steps, states.size), bool)
+    unlisted = np.ones((steps, states), bool)
     unlisted.flat[rows[listed]] = False
     for wildcard in np.flatnonzero(~listed):
-        row_of.append(int(step[wildcard]) * states.size + np.flatnonzero(unlisted[int(step[wildcard])]))
+        row_of.append(int(step[wildcard]) * states + np.flatnonzero(unlisted[int(step[wildcard])]))
         entry.append(np.full(len(row_of[-1]), wildcard))
     chosen = np.concatenate(entry)
     return Policy.from_entries(
-        np.concatenate(row_of), action[chosen], (probability / sums[group])[chosen], states.size, steps
+        np.concatenate(row_of), action[chosen], (probability / sums[group])[chosen], states, steps
     )
 
 

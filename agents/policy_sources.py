@@ -47,14 +47,18 @@ class Rule:
     def ask(self, observation: Any, step: int = 0) -> Any:
         """From what a learner would see to a vector, or to a dict from the indices of actions to probabilities."""
         state = observation.copy() if isinstance(self._observations, Box) else self._observations.item(int(observation))
-        try:
-            answer = target_of(self.code)(state, **self.keywords, **{"step": step} if self.takes_step else {})
-        except Exception as error:
-            raise InputError(f"In state {state!r}, {self.name} raised {summarise(error)}") from error
+        answer = self.answer(state, step)
         try:
             return self._understand(answer)
         except (ValueError, TypeError) as error:
             raise InputError(f"In state {state!r}, {self.name} returned {answer!r:.80}. {error}") from None
+
+    def answer(self, state: Any, step: int = 0) -> Any:
+        """What the function itself returns."""
+        try:
+            return target_of(self.code)(state, **self.keywords, **{"step": step} if self.takes_step else {})
+        except Exception as error:
+            raise InputError(f"In state {state!r}, {self.name} raised {summarise(error)}") from error
 
     def chooser(self) -> Asker:
         return Asker.of(self.ask, self._observations, self._actions)
@@ -107,6 +111,8 @@ def load_policy(source: Any, env: Environment, objective: Objective) -> AnyPolic
         if (stored := read_arrays(path)) is None:
             raise InputError(f"{path} is damaged. The command that made the folder writes it again.")
         source = Controller.from_arrays(stored, observations, actions, pomdp)
+    if fitted := _fitted(source):
+        return _from_names(fitted, observations, actions)
     if isinstance(source, Controller) and source.recipe["kind"] == "rule":
         return _rule_of(dataclasses.replace(source, observations=observations, actions=actions))
     if isinstance(source, Controller):
@@ -230,3 +236,28 @@ def _action_index(actions: Finite, action: Any) -> int:
 def _rule_of(tuned: Controller) -> Rule:
     name = getattr(tuned.code, "__name__", str(tuned.code))
     return Rule(name, tuned.code, tuned.observations, tuned.actions, tuned.recipe["parameters"])
+
+
+def _fitted(source: Any) -> Any:
+    """The `NamedPolicy` of a result or a folder of `fit`."""
+    if hasattr(source, "named_policy"):
+        return source.named_policy()
+    if isinstance(source, str | os.PathLike) and (folder := Path(source).expanduser()).is_dir():
+        from .named_policy import NamedPolicy, columns_of
+
+        return (columns := columns_of(folder)) and NamedPolicy.read(folder, columns)
+    return None
+
+
+def _from_names(named: Any, observations: Space, actions: Space) -> Policy | Rule:
+    if isinstance(actions, Box):
+        raise InputError("A policy from a log has discrete actions.")
+    if not isinstance(observations, Box):
+        return named.table(observations, actions)  # type: ignore[no-any-return]
+    ask, anything = named.asker(observations, actions), dict.fromkeys(range(actions.size), 1 / actions.size)
+
+    def answer(observation: Any) -> dict[Any, float]:
+        found = ask(observation)
+        return {actions.item(action): p for action, p in (anything if ANY_ACTION in found else found).items()}
+
+    return Rule("the policy", answer, observations, actions)

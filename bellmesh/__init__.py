@@ -7,6 +7,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .inferring import Inference as Inference
+    from .inferring import infer_reward as infer_reward
+    from .fitting import Fit as Fit
+    from .fitting import fit as fit
     from .agents.controller import Controller as Controller
     from .agents.learner import Estimate as Estimate
     from .agents.learner import Needs as Needs
@@ -91,6 +95,8 @@ _HOMES = {
     "envs.pomdp": "POMDP",
     "envs.games": "Game",
     "agents.controller": "Controller",
+    "fitting": "Fit fit",
+    "inferring": "Inference infer_reward",
     "training": "train",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}

@@ -176,6 +176,58 @@ def compare(
 
 
 @app.command()
+def fit(
+    context: Context,
+    log: Annotated[Path, typer.Argument(metavar="LOG.csv", help="A row for each past decision.")],
+    against: Annotated[
+        str | None, Option(metavar="POLICY|logged", help="Today's rule: what to fall back on, and measure the gain over.")
+    ] = None,
+    state: o.StateColumns = None,
+    action: o.Column = None,
+    reward: o.Column = None,
+    cost: o.Column = None,
+    episode: o.Column = None,
+    order_by: Annotated[str | None, Option(metavar="COL", help="Numbers or dates. By default `step`, or the rows' order.")] = None,
+    bin: Annotated[list[str] | None, Option(metavar="COL=0,5,10", help="Cut a numeric column of the state at these.")] = None,
+    least_visits: Annotated[int, Option(help="The fewest logged steps on which to choose an action.")] = 5,
+    caution: Annotated[float, Option(help="The standard deviations by which it must beat the fallback.")] = 1.0,
+    discount: o.Discount = None,
+    average: o.Average = False,
+    seed: o.Seed = 0,
+    out: o.Out = None,
+    config: o.Config = None,
+    json: o.Json = False,
+) -> None:
+    """Find a policy that a log supports, and how sure its value is."""
+    _show(context, bellmesh.fit, display.fit_text)
+
+
+@app.command()
+def infer_reward(
+    context: Context,
+    env: o.Env,
+    demonstrations: Annotated[Path, Option(metavar="LOG.csv", help="The states, and the actions taken in them.")],
+    env_options: o.EnvOptions = None,
+    state: o.StateColumns = None,
+    action: o.Column = None,
+    rationality: Annotated[float, Option(help="Actions are taken with odds of exp(this times their value).")] = 3.0,
+    prior_sd: Annotated[float, Option(help="Of each state's reward.")] = 1.0,
+    chains: int = 4,
+    draws: Annotated[int, Option(parser=o.count, metavar="N", help="Kept from each chain.")] = 1000,
+    discount: Annotated[float | None, Option(help="By default the model's own if below 1, else 0.95.")] = None,
+    seed: o.Seed = 0,
+    workers: o.Workers = 1,
+    backend: o.Backend = None,
+    address: o.Address = None,
+    out: o.Out = None,
+    config: o.Config = None,
+    json: o.Json = False,
+) -> None:
+    """Infer the rewards that demonstrations pursue, and a policy that imitates them."""
+    _show(context, bellmesh.infer_reward, display.inference_text)
+
+
+@app.command()
 def belief(
     context: Context,
     env: o.Env,

@@ -13,7 +13,7 @@ from .core.files import read_bytes
 from .core.options import parse_pairs
 
 POLICY_HELP = "A run folder, a CSV file, FILE.py:function, optimal or uniform."
-CLUSTER_COMMANDS = ("train", "compare")
+CLUSTER_COMMANDS = ("train", "compare", "infer-reward")
 _TABLES = ("env_options", "agent_options")
 
 
@@ -83,6 +83,8 @@ AgentOptions = Annotated[
     list[str] | None, Option("-a", "--agent-option", metavar="KEY=VALUE", help="An option of the agent.")
 ]
 PassivePolicy = Annotated[str | None, Option("--policy", metavar="POLICY", help=f"For a passive agent. {POLICY_HELP}")]
+StateColumns = Annotated[str | None, Option("--state", metavar="COL,COL", help="The log's column or columns for the state.")]
+Column = Annotated[str | None, Option(metavar="COL", help="The log's column for it, if that has another name.")]
 Discount = Annotated[
     float | None, Option(help="By default the environment's own, else 0.99. 1 is the total until the end.")
 ]

@@ -7,10 +7,14 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from .core.errors import some
+
 if TYPE_CHECKING:
     from .checking import Checkup
     from .core.intervals import Interval
     from .evaluating import Evaluation
+    from .fitting import Fit
+    from .inferring import Inference
     from .reports.page import Report
     from .results import Result, Tables
     from .runs import Run
@@ -105,6 +109,36 @@ def evaluation_text(evaluation: "Evaluation") -> str:
     )
 
 
+def fit_text(fit: "Fit") -> str:
+    rows = {"policy": fit.value, "against": fit.against, "difference": fit.difference}
+    table = [[name, "not supported by the log" if math.isnan(it.mean) else interval_text(it)] for name, it in rows.items() if it]
+    lines = [f"{worth(fit).capitalize()} from the first states, from {plural(fit.steps, 'step')}, with 95% intervals:", aligned(table, left=(0, 1))]
+    if fit.difference and not math.isnan(fit.difference.mean):
+        lines.append(verdict_text(fit.difference, fit.costs))
+    lines.append(f"It leaves the fallback in {plural(len(fit.changed), 'state')}.")
+    if fit.needs_data:
+        lines.append(f"More data would help most in: {some(fit.needs_data)}.")
+    return paragraphs(fit, "\n".join(lines), tables_text(fit))
+
+
+def inference_text(found: "Inference") -> str:
+    states, actions = found.spaces
+    rows = [
+        [states.label(s), number(found.rewards[s], ".3f"), " to ".join(number(end, ".3f") for end in found.reward_intervals[s]), "" if a < 0 else actions.label(a)]
+        for s, a in enumerate(found.actions[:_MOST_ROWS].tolist() if found.actions is not None else ())
+    ]
+    return paragraphs(
+        found,
+        f"R-hat at most {found.r_hat:.3f}; effective sample size at least {found.effective_sample_size:,.0f}.\n"
+        f"The apprentice takes {found.agreement:.0%} of the demonstrated actions.",
+        aligned([["state", "reward", "95% credible", "action"], *rows], left=(0, 2, 3)) + _more(states.size),
+    )
+
+
+def _more(states: int) -> str:
+    return f"\n... and {states - _MOST_ROWS:,} more states: use --out or --json." * (states > _MOST_ROWS)
+
+
 def comparison_text(comparison: "Comparison") -> str:
     tables = [comparison_rows(comparison, part) for part in ("agents", "differences") if getattr(comparison, part)]
     failed = [f"{one['agent']}, seed {one['seed']}: {one['error']}" for one in comparison.failed[:_MOST_ROWS]]
@@ -196,8 +230,7 @@ def tables_text(result: "Tables") -> str:
         if (best := result.probability_best) is not None:
             columns["best with probability"] = lambda s: number(best[s, first[s]], ".2f")
     rows = [[cell(s) for cell in columns.values()] for s in range(min(states.size, _MOST_ROWS))]
-    more = f"\n... and {states.size - _MOST_ROWS:,} more states: use --out or --json." * (states.size > _MOST_ROWS)
-    return aligned([list(columns), *rows], left=(0, 2, 3, 4)) + more
+    return aligned([list(columns), *rows], left=(0, 2, 3, 4)) + _more(states.size)
 
 
 def paragraphs(result: "Result", *parts: str) -> str:

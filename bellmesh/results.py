@@ -137,7 +137,7 @@ class Tables(Result):
             labels = [*actions.labels(), None]
             return dict(zip(states.labels(), (labels[i] for i in (value - start_of(actions)).tolist()), strict=True))
         if isinstance(value, np.ndarray) and value.ndim == 2:
-            keys = ("low", "high") if name == "value_intervals" else actions.labels()
+            keys = ("low", "high") if name.endswith("_intervals") else actions.labels()
             rows = (dict(zip(keys, row, strict=True)) if row.count(None) < len(row) else None for row in plain(value))
             return dict(zip(states.labels(), rows, strict=True))
         if isinstance(value, np.ndarray):

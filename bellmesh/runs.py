@@ -1,5 +1,6 @@
 """The result of `train`."""
 
+from .agents.learner import Uncertainty
 import dataclasses
 import math
 from collections.abc import Mapping
@@ -103,18 +104,14 @@ def run_of(job: Job, env: Environment, progress: Progress, notes: tuple[str, ...
         objective=str(task.objective),
         costs=job.description.costs,
         notes=notes,
-        env=env,
-        **table_fields(env, estimate.values, estimate.actions),
+        **learned_fields(env, estimate, progress.learner.uncertainty(task)),
         **{column: values[-1].item() for column, values in curve.items()},
         agent=job.agent.name,
         mode=task.mode,
         workers=task.workers,
         lanes=task.lanes,
         seed=job.seed,
-        controller=estimate.controller,
-        states=estimate.states if estimate.values is not None else None,
         details=estimate.details,
-        **uncertainty_fields(env, progress.learner.uncertainty(task)),
         curve=curve,
         estimate=estimate,
         learner=progress.learner,
@@ -134,6 +131,12 @@ def estimate_of(agent: Agent, learner: Any, task: Task, env: Environment) -> Est
         if len(table.action) == table.states:
             found = dataclasses.replace(found, actions=table.action)
     return dataclasses.replace(found, controller=controller)
+
+
+def learned_fields(env: Environment, estimate: Estimate, uncertainty: Uncertainty | None) -> dict[str, Any]:
+    """The fields of `Tables`."""
+    own = {"env": env, "controller": estimate.controller, "states": None if estimate.values is None else estimate.states}
+    return own | table_fields(env, estimate.values, estimate.actions) | uncertainty_fields(env, uncertainty)
 
 
 def _judged(run: Run, job: Job) -> Run:

@@ -1,5 +1,12 @@
 """`serve-agent` and `export-log`: let a live system ask for actions, and read back what happened."""
 
+import json
+from .runs import learned_fields
+from .core.spaces import Box
+from .agents.policy_sources import load_followed
+from .agents.controller import Controller
+from .runs import estimate_of
+from .results import uncertainty_fields
 import contextlib
 import dataclasses
 import sys
@@ -17,7 +24,7 @@ from .core.files import read_arrays, replacing
 from .core.objective import choose_objective
 from .core.options import in_range
 from .core.space_text import parse_space
-from .core.spaces import Box, Discrete
+from .core.spaces import Tuple
 from .envs.environment import MAX_LANES, Described, Description, Environment
 from .proto import agent_pb2_grpc as rpc
 from .results import Tables, table_fields
@@ -25,7 +32,7 @@ from .server.agent.desk import Desk, Policies
 from .server.agent.export import export
 from .server.agent.journal import Journal
 from .server.agent.ledger import Limits
-from .server.agent.players import Fixed, Learning
+from .server.agent.players import Fixed, Learning, Playing
 from .server.agent.service import AgentService
 from .server.hosting import Server
 from .server.resolve import resolve
@@ -94,22 +101,23 @@ def serve_agent(
     env = _spaces(like, env_options, state, actions)
     description = env.description
     observations, choices = description.observations, description.actions
-    if isinstance(observations, Box) or not isinstance(choices, Discrete):
-        raise InputError("A served agent needs discrete observations, and actions that are one discrete choice.")
+    if isinstance(choices, Tuple):
+        raise InputError("A served agent's actions must be one discrete choice, or continuous.")
     objective = choose_objective(description.objective, discount, horizon, average)
 
-    def fixed(source: Any, stream: int) -> Fixed:
-        return Fixed(load_policy(source, env, objective), description, 2 * seed + stream)
-
+    served = load_policy(from_, env, objective) if frozen else None
     policies = Policies(
-        fixed(from_, 0) if frozen else None, None if baseline is None else fixed(baseline, 1), explore_share, seed
+        None if served is None or isinstance(served, Controller) else Fixed(served, description, 2 * seed),
+        None if baseline is None else Fixed(load_policy(baseline, env, objective), description, 2 * seed + 1),
+        explore_share,
+        seed,
     )
     learner = None if frozen else Agent.named(agent, agent_options)
-    task = Task(observations, choices, objective, "online", max_episodes)
+    task = Task(observations, choices, objective, "online", max_episodes, seed=seed, known=learner and learner.knowledge_of(env))
     if learner and learner.cls.needs.passive:
         if baseline is None or explore_share:
             raise InputError(f"{learner.name} learns the values of a --baseline, with no share that explores.")
-        task = dataclasses.replace(task, policy=load_policy("uniform", env, objective))
+        task = dataclasses.replace(task, policy=load_followed(baseline if isinstance(choices, Box) else "uniform", env, objective))
     if learner:
         learner.build(task)
     settings = {
@@ -135,12 +143,9 @@ def serve_agent(
 
         def new_desk() -> Desk:
             if learner is None:
-                return Desk(observations, choices, None)
-            return Desk(
-                observations,
-                choices,
-                Learning(learner_state.load(learner.build(task), start), choices.size, max_episodes, seed),
-            )
+                return Desk(observations, choices, Playing(served, max_episodes, seed) if isinstance(served, Controller) else None)
+            loaded = learner_state.load(learner.build(task), start)
+            return Desk(observations, choices, Learning(loaded, task, learner.cls.needs.longest_round))
 
         journal = stack.enter_context(contextlib.closing(Journal(folder.path)))
         service = AgentService(
@@ -149,7 +154,7 @@ def serve_agent(
         server = Server(
             "bellmesh.v1.Agent", lambda to: rpc.add_AgentServicer_to_server(service, to), listen, credentials, insecure
         )
-        stack.callback(lambda: _save(folder, env, task, service.desk()))
+        stack.callback(lambda: _save(folder, env, task, learner, service.desk()))
         return ServedAgent(server, stack.pop_all())
 
 
@@ -179,16 +184,17 @@ def _learned_in(run: Path, settings: dict[str, Any]) -> Arrays:
             raise InputError(
                 f"{run} has the {key} {stored.get(key)}, not {settings[key]}. With --frozen, any policy can be served."
             )
+    shaping = ("features", "resolution", "tilings", "hidden", "history")
+    if differing := [key for key in shaping if json.dumps(stored["agent_options"].get(key)) != json.dumps(settings["agent_options"].get(key), default=str)]:
+        raise InputError(f"{run} was learned with other {' and '.join(differing)}. Give the same -a options.")
     if (arrays := read_arrays(run / FINAL) or read_arrays(run / CHECKPOINT)) is None:
         raise InputError(f"{run} holds nothing that was learned.")
     return under("shared.inner." if stored.get("gap_by_sampling") else "shared.", arrays)
 
 
-def _save(folder: RunFolder, env: Environment, task: Task, desk: Desk) -> None:
-    if desk.learning:
-        folder.write_arrays(FINAL, prefixed("shared.", learner_state.shared(desk.learning.learner)))
-        estimate, about = desk.learning.learner.estimate(task), env.description
-        fields = table_fields(env, estimate.values, estimate.actions)
-        Tables(
-            environment=about.name, objective=str(task.objective), costs=about.costs, seconds=0.0, env=env, **fields
-        ).save(folder)
+def _save(folder: RunFolder, env: Environment, task: Task, agent: Agent | None, desk: Desk) -> None:
+    if agent and isinstance(desk.learning, Learning):
+        learner, about = desk.learning.learner, env.description
+        folder.write_arrays(FINAL, prefixed("shared.", learner_state.shared(learner)))
+        fields = learned_fields(env, estimate_of(agent, learner, task, env), learner.uncertainty(task))
+        Tables(environment=about.name, objective=str(task.objective), costs=about.costs, seconds=0.0, **fields).save(folder)

@@ -33,6 +33,16 @@ def _read(array: Any, lane: Any) -> Any:
     return lambda array, lane: array[lane]
 
 
+def member(vectors: Array | None, index: int) -> Any:
+    """That row of the vectors or, with none, the index itself."""
+    return index if vectors is None else vectors[index]
+
+
+@overload(member, **_VIEW)  # type: ignore[untyped-decorator]
+def _member(vectors: Any, index: Any) -> Any:
+    return (lambda vectors, index: index) if isinstance(vectors, types.NoneType) else lambda vectors, index: vectors[index]
+
+
 def write(array: Array, lane: int, value: Any) -> None:
     """Store a lane's number, tuple or vector."""
     array[lane] = value

@@ -193,9 +193,14 @@ class Environment(abc.ABC):
 
 @dataclass
 class Described(Environment):
-    """A system of which only the spaces are known."""
+    """A system of which only the spaces are known, and perhaps a model to draw it by."""
 
     description: Description
+    known: "MDP | None" = None
+
+    @property
+    def model(self) -> "MDP | None":
+        return self.known
 
     def open(self, seeds: Seeds) -> Session:
         raise InputError(f"{self.description.name} cannot be simulated.")

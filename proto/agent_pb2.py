@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from bellmesh.proto import environment_pb2 as bellmesh_dot_proto_dot_environment__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x62\x65llmesh/proto/agent.proto\x12\x0b\x62\x65llmesh.v1\x1a bellmesh/proto/environment.proto\"\xaf\x01\n\x10\x41gentDescription\x12(\n\x0cobservations\x18\x01 \x01(\x0b\x32\x12.bellmesh.v1.Space\x12#\n\x07\x61\x63tions\x18\x02 \x01(\x0b\x32\x12.bellmesh.v1.Space\x12\x11\n\tdecisions\x18\x03 \x01(\x04\x12\x11\n\tcompleted\x18\x04 \x01(\x04\x12\x0f\n\x07skipped\x18\x05 \x01(\x04\x12\x15\n\ropen_episodes\x18\x06 \x01(\x04\"8\n\rDecideRequest\x12\'\n\x05steps\x18\x01 \x03(\x0b\x32\x18.bellmesh.v1.EpisodeStep\"\xb7\x01\n\x0b\x45pisodeStep\x12\x0f\n\x07\x65pisode\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x04\x12\x13\n\x0bobservation\x18\x03 \x03(\x11\x12\r\n\x05legal\x18\x04 \x03(\x11\x12\x13\n\x06reward\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05taken\x18\x06 \x01(\x11H\x01\x88\x01\x01\x12\x12\n\nterminated\x18\x07 \x01(\x08\x12\x11\n\ttruncated\x18\x08 \x01(\x08\x42\t\n\x07_rewardB\x08\n\x06_taken\"7\n\x0b\x44\x65\x63ideReply\x12(\n\tdecisions\x18\x01 \x03(\x0b\x32\x15.bellmesh.v1.Decision\"\x9d\x01\n\x08\x44\x65\x63ision\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\x11\x12\x13\n\x0bprobability\x18\x03 \x01(\x01\x12\x16\n\x0epolicy_version\x18\x04 \x01(\x04\x12\x12\n\nsuggestion\x18\x05 \x01(\x11\x12\x15\n\rfrom_baseline\x18\x06 \x01(\x08\x12\x0e\n\x06status\x18\x07 \x01(\t\x12\r\n\x05\x65rror\x18\x08 \x01(\t\"9\n\rRewardRequest\x12(\n\x07rewards\x18\x01 \x03(\x0b\x32\x17.bellmesh.v1.LateReward\".\n\nLateReward\x12\x10\n\x08\x64\x65\x63ision\x18\x01 \x01(\x04\x12\x0e\n\x06reward\x18\x02 \x01(\x01\"\x1e\n\x0bRewardReply\x12\x0f\n\x07\x63ounted\x18\x01 \x03(\x08\x32\x9a\x02\n\x05\x41gent\x12G\n\x08\x44\x65scribe\x12\x1c.bellmesh.v1.DescribeRequest\x1a\x1d.bellmesh.v1.AgentDescription\x12>\n\x06\x44\x65\x63ide\x12\x1a.bellmesh.v1.DecideRequest\x1a\x18.bellmesh.v1.DecideReply\x12H\n\x0c\x44\x65\x63ideStream\x12\x1a.bellmesh.v1.DecideRequest\x1a\x18.bellmesh.v1.DecideReply(\x01\x30\x01\x12>\n\x06Reward\x12\x1a.bellmesh.v1.RewardRequest\x1a\x18.bellmesh.v1.RewardReplyB\x1aP\x01Z\x16\x62\x65llmesh/v1;bellmeshv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x62\x65llmesh/proto/agent.proto\x12\x0b\x62\x65llmesh.v1\x1a bellmesh/proto/environment.proto\"\xaf\x01\n\x10\x41gentDescription\x12(\n\x0cobservations\x18\x01 \x01(\x0b\x32\x12.bellmesh.v1.Space\x12#\n\x07\x61\x63tions\x18\x02 \x01(\x0b\x32\x12.bellmesh.v1.Space\x12\x11\n\tdecisions\x18\x03 \x01(\x04\x12\x11\n\tcompleted\x18\x04 \x01(\x04\x12\x0f\n\x07skipped\x18\x05 \x01(\x04\x12\x15\n\ropen_episodes\x18\x06 \x01(\x04\"8\n\rDecideRequest\x12\'\n\x05steps\x18\x01 \x03(\x0b\x32\x18.bellmesh.v1.EpisodeStep\"\xe9\x01\n\x0b\x45pisodeStep\x12\x0f\n\x07\x65pisode\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x04\x12\x13\n\x0bobservation\x18\x03 \x03(\x11\x12\r\n\x05legal\x18\x04 \x03(\x11\x12\x13\n\x06reward\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05taken\x18\x06 \x01(\x11H\x01\x88\x01\x01\x12\x12\n\nterminated\x18\x07 \x01(\x08\x12\x11\n\ttruncated\x18\x08 \x01(\x08\x12\x1a\n\x12observation_vector\x18\t \x03(\x01\x12\x14\n\x0ctaken_vector\x18\n \x03(\x01\x42\t\n\x07_rewardB\x08\n\x06_taken\"7\n\x0b\x44\x65\x63ideReply\x12(\n\tdecisions\x18\x01 \x03(\x0b\x32\x15.bellmesh.v1.Decision\"\xcf\x01\n\x08\x44\x65\x63ision\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\x11\x12\x13\n\x0bprobability\x18\x03 \x01(\x01\x12\x16\n\x0epolicy_version\x18\x04 \x01(\x04\x12\x12\n\nsuggestion\x18\x05 \x01(\x11\x12\x15\n\rfrom_baseline\x18\x06 \x01(\x08\x12\x0e\n\x06status\x18\x07 \x01(\t\x12\r\n\x05\x65rror\x18\x08 \x01(\t\x12\x15\n\raction_vector\x18\t \x03(\x01\x12\x19\n\x11suggestion_vector\x18\n \x03(\x01\"9\n\rRewardRequest\x12(\n\x07rewards\x18\x01 \x03(\x0b\x32\x17.bellmesh.v1.LateReward\".\n\nLateReward\x12\x10\n\x08\x64\x65\x63ision\x18\x01 \x01(\x04\x12\x0e\n\x06reward\x18\x02 \x01(\x01\"\x1e\n\x0bRewardReply\x12\x0f\n\x07\x63ounted\x18\x01 \x03(\x08\x32\x9a\x02\n\x05\x41gent\x12G\n\x08\x44\x65scribe\x12\x1c.bellmesh.v1.DescribeRequest\x1a\x1d.bellmesh.v1.AgentDescription\x12>\n\x06\x44\x65\x63ide\x12\x1a.bellmesh.v1.DecideRequest\x1a\x18.bellmesh.v1.DecideReply\x12H\n\x0c\x44\x65\x63ideStream\x12\x1a.bellmesh.v1.DecideRequest\x1a\x18.bellmesh.v1.DecideReply(\x01\x30\x01\x12>\n\x06Reward\x12\x1a.bellmesh.v1.RewardRequest\x1a\x18.bellmesh.v1.RewardReplyB\x1aP\x01Z\x16\x62\x65llmesh/v1;bellmeshv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,17 +38,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DECIDEREQUEST']._serialized_start=255
   _globals['_DECIDEREQUEST']._serialized_end=311
   _globals['_EPISODESTEP']._serialized_start=314
-  _globals['_EPISODESTEP']._serialized_end=497
-  _globals['_DECIDEREPLY']._serialized_start=499
-  _globals['_DECIDEREPLY']._serialized_end=554
-  _globals['_DECISION']._serialized_start=557
-  _globals['_DECISION']._serialized_end=714
-  _globals['_REWARDREQUEST']._serialized_start=716
-  _globals['_REWARDREQUEST']._serialized_end=773
-  _globals['_LATEREWARD']._serialized_start=775
-  _globals['_LATEREWARD']._serialized_end=821
-  _globals['_REWARDREPLY']._serialized_start=823
-  _globals['_REWARDREPLY']._serialized_end=853
-  _globals['_AGENT']._serialized_start=856
-  _globals['_AGENT']._serialized_end=1138
+  _globals['_EPISODESTEP']._serialized_end=547
+  _globals['_DECIDEREPLY']._serialized_start=549
+  _globals['_DECIDEREPLY']._serialized_end=604
+  _globals['_DECISION']._serialized_start=607
+  _globals['_DECISION']._serialized_end=814
+  _globals['_REWARDREQUEST']._serialized_start=816
+  _globals['_REWARDREQUEST']._serialized_end=873
+  _globals['_LATEREWARD']._serialized_start=875
+  _globals['_LATEREWARD']._serialized_end=921
+  _globals['_REWARDREPLY']._serialized_start=923
+  _globals['_REWARDREPLY']._serialized_end=953
+  _globals['_AGENT']._serialized_start=956
+  _globals['_AGENT']._serialized_end=1238
 # @@protoc_insertion_point(module_scope)

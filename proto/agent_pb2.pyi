@@ -30,7 +30,7 @@ class DecideRequest(_message.Message):
     def __init__(self, steps: _Optional[_Iterable[_Union[EpisodeStep, _Mapping]]] = ...) -> None: ...
 
 class EpisodeStep(_message.Message):
-    __slots__ = ("episode", "number", "observation", "legal", "reward", "taken", "terminated", "truncated")
+    __slots__ = ("episode", "number", "observation", "legal", "reward", "taken", "terminated", "truncated", "observation_vector", "taken_vector")
     EPISODE_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
@@ -39,6 +39,8 @@ class EpisodeStep(_message.Message):
     TAKEN_FIELD_NUMBER: _ClassVar[int]
     TERMINATED_FIELD_NUMBER: _ClassVar[int]
     TRUNCATED_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_VECTOR_FIELD_NUMBER: _ClassVar[int]
+    TAKEN_VECTOR_FIELD_NUMBER: _ClassVar[int]
     episode: str
     number: int
     observation: _containers.RepeatedScalarFieldContainer[int]
@@ -47,7 +49,9 @@ class EpisodeStep(_message.Message):
     taken: int
     terminated: bool
     truncated: bool
-    def __init__(self, episode: _Optional[str] = ..., number: _Optional[int] = ..., observation: _Optional[_Iterable[int]] = ..., legal: _Optional[_Iterable[int]] = ..., reward: _Optional[float] = ..., taken: _Optional[int] = ..., terminated: _Optional[bool] = ..., truncated: _Optional[bool] = ...) -> None: ...
+    observation_vector: _containers.RepeatedScalarFieldContainer[float]
+    taken_vector: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, episode: _Optional[str] = ..., number: _Optional[int] = ..., observation: _Optional[_Iterable[int]] = ..., legal: _Optional[_Iterable[int]] = ..., reward: _Optional[float] = ..., taken: _Optional[int] = ..., terminated: _Optional[bool] = ..., truncated: _Optional[bool] = ..., observation_vector: _Optional[_Iterable[float]] = ..., taken_vector: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class DecideReply(_message.Message):
     __slots__ = ("decisions",)
@@ -56,7 +60,7 @@ class DecideReply(_message.Message):
     def __init__(self, decisions: _Optional[_Iterable[_Union[Decision, _Mapping]]] = ...) -> None: ...
 
 class Decision(_message.Message):
-    __slots__ = ("id", "action", "probability", "policy_version", "suggestion", "from_baseline", "status", "error")
+    __slots__ = ("id", "action", "probability", "policy_version", "suggestion", "from_baseline", "status", "error", "action_vector", "suggestion_vector")
     ID_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
     PROBABILITY_FIELD_NUMBER: _ClassVar[int]
@@ -65,6 +69,8 @@ class Decision(_message.Message):
     FROM_BASELINE_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    ACTION_VECTOR_FIELD_NUMBER: _ClassVar[int]
+    SUGGESTION_VECTOR_FIELD_NUMBER: _ClassVar[int]
     id: int
     action: int
     probability: float
@@ -73,7 +79,9 @@ class Decision(_message.Message):
     from_baseline: bool
     status: str
     error: str
-    def __init__(self, id: _Optional[int] = ..., action: _Optional[int] = ..., probability: _Optional[float] = ..., policy_version: _Optional[int] = ..., suggestion: _Optional[int] = ..., from_baseline: _Optional[bool] = ..., status: _Optional[str] = ..., error: _Optional[str] = ...) -> None: ...
+    action_vector: _containers.RepeatedScalarFieldContainer[float]
+    suggestion_vector: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, id: _Optional[int] = ..., action: _Optional[int] = ..., probability: _Optional[float] = ..., policy_version: _Optional[int] = ..., suggestion: _Optional[int] = ..., from_baseline: _Optional[bool] = ..., status: _Optional[str] = ..., error: _Optional[str] = ..., action_vector: _Optional[_Iterable[float]] = ..., suggestion_vector: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class RewardRequest(_message.Message):
     __slots__ = ("rewards",)

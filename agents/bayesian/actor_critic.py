@@ -50,7 +50,7 @@ class BayesianActorCritic(NamedTuple):
         values = self.critic.mean.values
         error = target(step, self.critic.discount, values[step.next_state, 0]) - values[step.state, 0]
         if not step.imposed:
-            self.critic.update(step, 0, 0)
+            self.critic.update(step, 0, 0, 0)
         sums = self.errors[step.state, step.action]
         sums[0], sums[1], sums[2] = sums[0] + 1, sums[1] + error, sums[2] + error * error
         self.tries[step.state, step.action] += 1

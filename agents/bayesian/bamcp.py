@@ -41,6 +41,8 @@ class BAMCP(NamedTuple):
     place: Scratch
     urns: Scratch
     trail: Scratch
+    luck: Scratch
+    means: Scratch
     bonus: float
 
     @classmethod
@@ -51,13 +53,13 @@ class BAMCP(NamedTuple):
         simulations: int = 1000,
         depth: int = 20,
         width: float = 1.0,
-        bonus: float = 10.0,
+        bonus: float = 3.0,
         memory: float | None = None,
     ) -> "BAMCP":
         parts = parts_for(task, believing, Exploring(), memory, None, 1)
         tree = Tree.of(task.choices, simulations, depth, parts[2].discount, width)
         room = np.zeros(3, np.int64), np.zeros((math.prod(task.shape), 3), np.int64), np.zeros((depth, 2), np.int64)
-        return cls._make((*parts, tree, *room, float(bonus)))
+        return cls._make((*parts, tree, *room, np.zeros(math.prod(task.shape)), np.zeros(len(parts[2].v)), float(bonus)))
 
     def replan(self, rng: Stream) -> None:
         self.posterior.sketch(self.sketch, rng, False, False)
@@ -75,11 +77,12 @@ class BAMCP(NamedTuple):
             posterior.prior_weight(),
             self.place,
             self.urns,
-            self.trail,
-            state,
+            self.trail, self.luck, self.means, state,
             layer,
             has_horizon,
         )
+        for step in range(len(planner.v)):
+            self.means[step] = planner.v[step].sum() / self.sketch.targets[0]
         planner.budget.start()
         return self.tree.search(
             world, legal, len(planner.q) - layer if has_horizon else len(self.trail), True, planner.budget, rng
@@ -88,7 +91,11 @@ class BAMCP(NamedTuple):
 
 @kernel
 class _Imagined(NamedTuple):
-    """A Polya urn for each pair, which is the same as drawing its Dirichlet once for each simulation."""
+    """A Polya urn for each pair, which is the same as drawing its Dirichlet once for each simulation.
+
+    In place of its reward, a step pays its expected advantage over the planner's values. Those add up to the same
+    mean, less the root's value, with far less noise.
+    """
 
     sketch: Sketch
     planner: Replanner
@@ -98,6 +105,9 @@ class _Imagined(NamedTuple):
     urns: Ints
     trail: Ints
     """For each step: its target, and the step before it that took the same pair."""
+    luck: Floats
+    """For each pair: by how much its targets in this simulation were worth more than expected."""
+    means: Floats
     root: int
     layer: int
     has_horizon: bool
@@ -130,10 +140,15 @@ class _Imagined(NamedTuple):
             target = self.trail[earlier, 0]
         else:
             target = sketch.pick(pair, draw / known)
-        self.trail[depth, 0], self.trail[depth, 1] = target, urn[_LATEST]
+        layer = unsigned((self.layer + depth) * self.has_horizon)
+        now, later = self.planner.v[layer], self.planner.v[unsigned(layer + self.has_horizon)]
+        usual, luck = sketch.expected(pair, later, self.means[unsigned(layer + self.has_horizon)]), self.luck[pair] * (taken > 0)
+        advantage = sketch.reward[pair] + self.planner.discount * (usual + luck / (known + taken)) - now[read(self.place, _STATE)]
+        self.trail[depth, 0], self.trail[depth, 1], self.luck[pair] = target, urn[_LATEST], luck + later[target] - usual
         urn[_LAST_RUN], urn[_TAKEN], urn[_LATEST] = self.place[_RUN], taken + 1, depth
         self.place[_STATE], self.place[_DEPTH] = target, depth + 1
-        return target, sketch.reward[pair], target == self.planner.q.shape[1] or sketch.reward[pair] == -np.inf
+        # An action that has only now been found illegal, or a state with none, stops the simulation.
+        return (target, advantage, target == self.planner.q.shape[1]) if advantage > -np.inf else (target, 0.0, True)
 
     def rest(self, depth: int) -> float:
-        return float(self.planner.v[(self.layer + depth) * self.has_horizon, self.place[_STATE]])
+        return 0.0

@@ -44,16 +44,15 @@ class Gaussians(NamedTuple):
             (self.scatter.values[state, column] + size**2 / visits) * share + self.inherited.values[state, column]
         )
 
-    def update(self, step: Transition, column: int, next_column: int) -> float:
-        """Learn from the belief in `next_column` of the next state. Returns the error."""
+    def update(self, step: Transition, column: int, best: int, hopeful: int) -> None:
+        """Take the mean from the next state's `best` column, and the doubt from its most `hopeful`."""
         self.rewards.note(step.reward)
         ahead = 0.0 if step.terminated else self.discount
-        goal = step.reward + ahead * self.mean.values[step.next_state, next_column]
+        goal = step.reward + ahead * self.mean.values[step.next_state, best]
         error = goal - self.mean.values[step.state, column]
-        self.inherited.update(step.state, column, ahead**2 * self.variance(step.next_state, next_column))
+        self.inherited.update(step.state, column, ahead**2 * self.variance(step.next_state, hopeful))
         self.mean.update(step.state, column, goal)
         self.scatter.update(step.state, column, error * (goal - self.mean.values[step.state, column]))
-        return float(error)
 
     def deviations(self) -> Floats:
         found = np.empty(self.mean.values.shape)

@@ -110,7 +110,7 @@ class BEB(NamedTuple):
         task: Task,
         believing: Believing,
         exploring: Exploring,
-        bonus: float = 10.0,
+        bonus: float = 3.0,
         power: float = 2.0,
         replan: int | None = None,
         memory: float | None = None,

@@ -33,18 +33,23 @@ class BayesianQ(NamedTuple):
 
     def act(self, lane: int, state: int, legal: Any, rng: Stream) -> tuple[int, float]:
         mean = self.q.mean.values[state]
-        best, second = best_action(mean, legal), -np.inf
+        best, second, common = best_action(mean, legal), -np.inf, np.inf
         for action in range(len(legal)):
+            # Doubt that all the actions inherit alike has no bearing on which is best.
+            common = min(common, self.q.inherited.values[state, action] if legal[action] else np.inf)
             second = max(second, mean[action] if legal[action] and action != best else -np.inf)
         for action in range(len(legal)):
-            deviation = math.sqrt(max(1e-300, self.q.variance(state, action)))
+            deviation = math.sqrt(max(1e-300, self.q.variance(state, action) - common))
             lead = abs(mean[action] - (second if action == best else mean[best]))
             self.scores[action] = mean[action] + deviation * (rng.normal() if self.draws else _gain(lead / deviation))
         action, chance = self.explore.choose(state, self.scores, legal, rng)
         return action, math.nan if self.draws else chance
 
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
-        self.q.update(step, step.action, best_action(self.q.mean.values[step.next_state], step.next_legal))
+        mean = self.q.mean.values[step.next_state]
+        for action in range(len(step.next_legal)):
+            self.scores[action] = mean[action] + math.sqrt(max(0.0, self.q.variance(step.next_state, action)))
+        self.q.update(step, step.action, best_action(mean, step.next_legal), best_action(self.scores, step.next_legal))
 
     def estimate(self, task: Task) -> Estimate:
         return Estimate.greedy(self.q.mean.values, self.q.mean.visits)

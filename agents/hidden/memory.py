@@ -132,7 +132,8 @@ class Remembering(NamedTuple):
         )
         self.inner.learn(lane, seen, rng)
         write(views, before, read(views, after))
-        write(self.last, lane, step.action)
+        if step.imposed:
+            write(self.last, lane, step.action)
         self.has_begun[lane, 1] = True
 
     def has_room(self, steps: int) -> bool:

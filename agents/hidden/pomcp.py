@@ -82,7 +82,8 @@ class POMCP(NamedTuple):
         return signed(self.last[lane]), math.nan
 
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
-        self.last[lane] = step.action
+        if step.imposed:
+            self.last[lane] = step.action
 
     def estimate(self, task: Task) -> Estimate:
         return Estimate(None)

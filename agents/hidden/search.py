@@ -280,6 +280,28 @@ def mark_best(search: Search) -> None:
         search.alphas.is_used[search.own[node]["alpha"]] = True
 
 
+@kernel
+def lower_corners(search: Search) -> None:
+    """Once the search has lowered the values of sure beliefs by a good part of the gap, measure from those."""
+    nodes, sawtooth, fall = search.nodes, search.sawtooth, 0.0
+    for is_setting in (False, True):
+        for node in range(search.tally[EXPANDED]):
+            if nodes.first[node + 1] - nodes.first[node] == 1:
+                state = nodes.state[nodes.first[node]]
+                fall = max(fall, sawtooth.corner[state] - search.own[node]["upper"])
+                sawtooth.corner[state] = min(sawtooth.corner[state], search.own[node]["upper"] if is_setting else np.inf)
+        if fall < (search.own[0]["upper"] - search.own[0]["lower"]) / 4:
+            return
+    for point in range(sawtooth.count[0]):
+        node = sawtooth.node[point]
+        begin, end = nodes.first[node], nodes.first[node + 1]
+        if sawtooth.drop[point] > 0:
+            plane = dot(sawtooth.corner, nodes.state[begin:end], nodes.weight[begin:end])
+            sawtooth.drop[point] = max(0.0, plane - search.own[node]["upper"])
+    for edge in search.edges[: search.tally[EDGES]]:
+        edge["points_seen"] = 0
+
+
 def without_unused(search: Search, most: int, spare: int) -> Search:
     """Drop the vectors that nothing has needed since the last call, and the points that were replaced."""
     mark_best(search)

@@ -1,5 +1,6 @@
 """Solving a POMDP to within proven bounds at its start belief."""
 
+from ...core.kernels import kernel
 import functools
 import time
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from ...core.timing import stopwatch
 from ...envs.pomdp import POMDP
 from . import quick
 from .graph import NEGLIGIBLE
-from .search import BACKUPS, FULL, WORK, Search, without_unused, work_on
+from .search import BACKUPS, FULL, WORK, Search, lower_corners, without_unused, work_on
 from .vectors import Alphas
 
 METHODS = "auto", "point-based", "qmdp", "fib"
@@ -104,6 +105,7 @@ def _search(
     ]
     for search in pair:
         work_on(search, True, 0, aim, 0.0)
+        lower_corners(search)
     notes: tuple[str, ...] = ()
     while (start := pair[0].own[0])["upper"] - start["lower"] > aim and left() > 0 and not notes:
         on_bounds(start["lower"], start["upper"])
@@ -122,7 +124,7 @@ def _search(
         )
         if is_stuck and start["upper"] - start["lower"] > aim and left() > 0:
             notes = ("The search stopped at its limit of about 1.5 GB of memory.",)
-    start, (vectors, actions) = pair[0].own[0], _since(pair[0].alphas, 0)
+    start, (vectors, actions) = pair[0].own[0], _undominated(*_since(pair[0].alphas, 0))
     lower, upper = float(start["lower"] - slack), float(max(start["upper"], start["lower"]) + slack)
     backups = int(sum(search.tally[BACKUPS] for search in pair))
     return Bounds(lower, upper, vectors.T, actions, upper - lower <= tolerance, backups, notes)
@@ -132,6 +134,7 @@ def _work(pair: list[Search], work: int, tolerance: float, deadline: float, begi
     for i in range(begin, end):
         if i == 0 or not pair[i].tally[FULL]:
             work_on(pair[i], i == 0, work, tolerance, deadline)
+            lower_corners(pair[i])
 
 
 def _since(alphas: Alphas, first: int) -> tuple[Floats, Ints]:
@@ -151,3 +154,28 @@ def _trade(pair: list[Search], news: list[tuple[Floats, Ints]], most: int, begin
             actions[newest],
         )
         alphas.count[0] += taken
+
+
+def _undominated(vectors: Floats, actions: Ints) -> tuple[Floats, Ints]:
+    """Without those that another is at least as good as everywhere, where that is quick to find."""
+    if vectors.size * len(actions) > 2e9:
+        return vectors, actions
+    order = np.argsort(-vectors.sum(axis=0), kind="stable")
+    kept = order[: _sift(np.ascontiguousarray(vectors.T), order)]
+    return vectors[:, kept], actions[kept]
+
+
+@kernel
+def _sift(vectors: Floats, order: Ints) -> int:
+    """Move to the front of `order` those that no earlier one dominates, and return how many they are."""
+    count = 0
+    for candidate in order:
+        for other in order[:count]:
+            state = 0
+            while state < vectors.shape[1] and vectors[other, state] >= vectors[candidate, state]:
+                state += 1
+            if state == vectors.shape[1]:
+                break
+        else:
+            order[count], count = candidate, count + 1
+    return count

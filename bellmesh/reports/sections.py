@@ -114,6 +114,9 @@ def of_tables(result: Mapping[str, Any], view: Arrays) -> Iterator[Section]:
             "Bars and bands are 95% credible intervals." * ("low" in view and "grid" not in view),
             picture=picture,
         )
+    if "rewards" in view:
+        drawn = figures.grid_map(view["grid"], view["rewards"], "reward") if "grid" in view else None
+        yield Section("Inferred rewards", picture=drawn or figures.by_state(view["rewards"], names, "reward", *view["reward_intervals"].T))
     for name, title in (("plane_values", f"{worth.capitalize()}s"), ("plane_actions", "Policy")):
         if name in view:
             text = "Over the first two dimensions, with any others at the middle of their range." * (
@@ -173,7 +176,7 @@ def of_served(folder: Path, costs: bool) -> Iterator[Section]:
         "episode",
         pl.col(paid).cast(pl.Float64),
         baseline=pl.col("from_baseline") == "true",
-        agrees=pl.col("action").eq_missing(pl.col("suggestion")),
+        agrees=pl.concat_str(pl.col("^action.*$")).eq_missing(pl.concat_str(pl.col("^suggestion.*$"))),
         decision=pl.col("decision").cast(pl.Int64),
     )
     episodes = (

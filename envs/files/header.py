@@ -50,6 +50,10 @@ def find_header(name: str, text: str, required: Columns, optional: Columns) -> H
     raise InputError(f"{name} has no column called {' or '.join(missing)}.{seen}")
 
 
+def same_heading(one: str, other: str) -> bool:
+    return _key(one) == _key(other)
+
+
 def _key(heading: str) -> str:
     """Letter case, spacing, punctuation and a unit in brackets make no difference."""
     return re.sub(r"\(.*\)\s*$|\[.*\]\s*$|[\W_]", "", heading.casefold())

@@ -29,7 +29,7 @@ class Sheet:
     """`numeric` names the columns that should hold numbers. Where they are plain, they are parsed as they are read."""
 
     def __init__(self, path: Path, required: Columns, optional: Columns, numeric: Collection[str] = ()) -> None:
-        self.name, self._path = path.name, path
+        self.name, self._path, self._required = path.name, path, required
         head = read_bytes(path, _HEAD_BYTES)
         self._ending = "\n" if b"\n" in head or b"\r" not in head else "\r"
         try:
@@ -61,6 +61,9 @@ class Sheet:
 
     def __contains__(self, column: str) -> bool:
         return column in self.headings
+
+    def has_optional(self, column: str) -> bool:
+        return column in self and column not in self._required
 
     def where(self, row: int) -> str:
         reader = records(self._text(), self._header.separator, self._header.lines)

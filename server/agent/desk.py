@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...core.errors import InputError
-from ...core.spaces import Discrete, Finite
+from ...core.spaces import Box, Space, start_of
 from ...proto import agent_pb2 as pb
 from . import journal
 from .ledger import Ledger, Limits, Record, Refused
-from .players import Fixed, Learning
+from .players import Fixed, Learning, Playing
 
 MAX_BATCH = 65_536
 
-Choice = tuple[int, float] | None
+Choice = tuple[Any, float] | None
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,13 @@ class Policies:
 class Desk:
     def __init__(
         self,
-        observations: Finite,
-        actions: Discrete,
-        learning: Learning | None,
+        observations: Space,
+        actions: Space,
+        learning: Learning | Playing | None,
         settle: Callable[[Record], None] | None = None,
     ) -> None:
-        self.learning, self._first_action = learning, actions.start
+        self.learning, self._first_action = learning, start_of(actions)
+        self._is_continuous = isinstance(actions, Box)
         begin = learning.begin if learning else lambda lane: None
         self.ledger = Ledger(
             observations, actions, begin, learning.settle if learning else settle or (lambda record: None)
@@ -77,6 +78,8 @@ class Desk:
                 if past:
                     given = past.decisions[index]
                     own, safe = (given.suggestion - first, given.probability), (given.action - first, given.probability)
+                    if self._is_continuous:
+                        own, safe = (tuple(given.suggestion_vector), given.probability), (tuple(given.action_vector), given.probability)
                     safe = safe if given.from_baseline else None
                 elif not (message[4] or message[5]):
                     if policies.frozen:
@@ -108,8 +111,11 @@ class Desk:
             decision = reply.decisions.add()
             if type(answer) is Record:
                 decision.id, decision.policy_version = answer.id, answer.version
-                decision.action, decision.probability = answer.action + first, answer.probability
-                decision.suggestion = answer.suggestion + first
+                decision.probability = answer.probability
+                if self._is_continuous:
+                    decision.action_vector[:], decision.suggestion_vector[:] = answer.action, answer.suggestion
+                else:
+                    decision.action, decision.suggestion = answer.action + first, answer.suggestion + first
                 if answer.from_baseline:
                     decision.from_baseline = True
             elif answer:

@@ -1,5 +1,6 @@
 """A served agent's journal as a log CSV."""
 
+from ...core.spaces import Box
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -34,20 +35,20 @@ def export(folder: Path, file: BinaryIO) -> int:
         def column(name: str, kind: type = np.int64) -> Any:
             return np.array([getattr(record, name) for record in records], kind)
 
-        outcomes = [record.outcome or (-1, (), False, False) for record in records]
+        outcomes = [record.outcome or (None, (), False, False) for record in records]
         paid = column("reward", float)
         frame = pl.DataFrame(
             {
                 "episode": guarded(pl.Series([record.episode.name for record in records], dtype=pl.String)),
                 "step": column("number"),
-                "state": names_of(states, column("state")),
-                "action": names_of(actions, column("action")),
-                "next_state": names_of(states, np.array([outcome[0] for outcome in outcomes], np.int64)),
+                **_columns("state", states, [record.state for record in records]),
+                **_columns("action", actions, [record.action for record in records]),
+                **_columns("next_state", states, [outcome[0] for outcome in outcomes]),
                 "cost" if settings["costs"] else "reward": 0.0 - paid if settings["costs"] else paid,
                 "terminal": np.array([outcome[2] for outcome in outcomes], bool),
                 "probability": column("probability", float),
                 "policy_version": column("version"),
-                "suggestion": names_of(actions, column("suggestion")),
+                **_columns("suggestion", actions, [record.suggestion for record in records]),
                 "from_baseline": column("from_baseline", bool),
                 "decision": column("id"),
                 "time": (1000 * column("time", float)).astype("datetime64[ms]"),
@@ -71,3 +72,11 @@ def export(folder: Path, file: BinaryIO) -> int:
         collect(record)
     flush()
     return written
+
+
+def _columns(name: str, space: Any, members: list[Any]) -> dict[str, Any]:
+    """A box has a column for each dimension."""
+    if not isinstance(space, Box):
+        return {name: names_of(space, np.array([-1 if one is None else one for one in members], np.int64))}
+    vectors = np.array([one or (np.nan,) * space.low.size for one in members], float).reshape(-1, space.low.size)
+    return {f"{name}_{i}": vectors[:, i] for i in range(space.low.size)}

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...core.spaces import Discrete, Finite
+from ...core.spaces import Box, Space
 
 Legal = tuple[int, ...]
 """The indices of the legal actions. Empty means all."""
@@ -38,15 +38,18 @@ class Record:
     episode: "Episode"
     number: int
     time: float
-    state: int
+    state: Any
+    """An index, or a tuple of numbers if the space is a box. So is an action."""
     legal: Legal
-    action: int = 0
+    previous: Any
+    """The action taken at the step before."""
+    action: Any = 0
     probability: float = math.nan
     version: int = 0
-    suggestion: int = 0
+    suggestion: Any = 0
     from_baseline: bool = False
     reward: float | None = None
-    outcome: tuple[int, Legal, bool, bool] | None = None
+    outcome: tuple[Any, Legal, bool, bool] | None = None
     """The next state, its legal actions, terminated and truncated."""
     given_up: bool = False
     is_answered: bool = False
@@ -69,7 +72,7 @@ class Ledger:
     """Calls `begin(lane)` when a lane's chain of steps starts afresh, and `settle(record)` once a decision."""
 
     def __init__(
-        self, observations: Finite, actions: Discrete, begin: Callable[[int], None], settle: Callable[[Record], None]
+        self, observations: Space, actions: Any, begin: Callable[[int], None], settle: Callable[[Record], None]
     ) -> None:
         self.limits = Limits()
         self.decisions = self.completed = self.skipped = 0
@@ -80,12 +83,15 @@ class Ledger:
         self._free: list[int] = []
         self._lanes = 0
         self._observations, self._actions, self._begin, self._settle = observations, actions, begin, settle
-        self._parts = [(part.start, part.size) for part in observations.parts]
+        self._parts = [] if isinstance(observations, Box) else [(part.start, part.size) for part in observations.parts]
 
     def read(self, step: Any) -> tuple[Any, ...]:
         """A checked message, in indices: (state, legal, reward, taken, terminated, truncated)."""
+        state: Any
         values, state, terminated = step.observation[:], 0, step.terminated
-        if len(values) != len(self._parts) and (values or not terminated):
+        if not self._parts:
+            values = state = _vector(step.observation_vector, self._observations, "observation", terminated)
+        elif len(values) != len(self._parts) and (values or not terminated):
             raise Refused("INVALID_ARGUMENT", f"The observation has {len(values)} values, not {len(self._parts)}.")
         for value, (start, size) in zip(values, self._parts):  # noqa: B905
             if not 0 <= value - start < size:
@@ -94,9 +100,12 @@ class Ledger:
         reward = step.reward if step.HasField("reward") else None
         if reward is not None and not math.isfinite(reward):
             raise Refused("INVALID_ARGUMENT", f"The reward {reward} is not a finite number.")
-        legal = tuple(sorted(set(map(self._action, allowed)))) if (allowed := step.legal) else ()
-        taken = self._action(step.taken) if step.HasField("taken") else None
-        return state if values else -1, legal, reward, taken, terminated, step.truncated
+        if isinstance(self._actions, Box):
+            legal, taken = (), _vector(step.taken_vector, self._actions, "action taken", True) or None
+        else:
+            legal = tuple(sorted(set(map(self._action, allowed)))) if (allowed := step.legal) else ()
+            taken = self._action(step.taken) if step.HasField("taken") else None
+        return state if values else None, legal, reward, taken, terminated, step.truncated
 
     def is_repeat(self, name: str, number: int, message: tuple[Any, ...]) -> bool:
         """Whether a message was answered before. Raises if it is neither that nor the next one."""
@@ -141,7 +150,7 @@ class Ledger:
         self.open.move_to_end(name)
         episode.number, episode.message, episode.seen = episode.number + 1, message, now
         if last := episode.last:
-            last.outcome = last.state if state < 0 else state, legal, terminated, truncated
+            last.outcome = last.state if state is None else state, legal, terminated, truncated
             if taken is not None and taken != last.action:
                 last.action, last.probability = taken, math.nan
             if last.reward is None:
@@ -156,7 +165,7 @@ class Ledger:
                 self._ended.popitem(last=False)
         else:
             self.decisions += 1
-            record = episode.last = Record(self.decisions, episode, episode.number, now, state, legal)
+            record = episode.last = Record(self.decisions, episode, episode.number, now, state, legal, last and last.action)
             self.unsettled[record.id] = record
             episode.queue.append(record)
         self._drain(episode)
@@ -200,3 +209,9 @@ class Ledger:
         if not 0 <= value - self._actions.start < self._actions.size:
             raise Refused("INVALID_ARGUMENT", f"The action {value} is outside {self._actions}.")
         return value - self._actions.start
+
+
+def _vector(values: Any, space: Any, what: str, may_be_absent: bool) -> tuple[float, ...]:
+    if (len(values) != space.low.size and (values or not may_be_absent)) or not all(map(math.isfinite, values)):
+        raise Refused("INVALID_ARGUMENT", f"The {what} must be a vector of {space.low.size} finite numbers.")
+    return tuple(values)

@@ -1,5 +1,14 @@
 """What chooses a served action: a learner, or a fixed policy."""
 
+import math
+from ...agents import state as learner_state
+from ...agents.controller import Controller
+from ...agents.episode import Episode
+from ...agents.learner import Task
+from ...agents.policy_sources import AnyPolicy
+from ...core.arrays import Array
+from ...core.intrinsics import member, write
+from ...core.spaces import Box, Space, index_array
 import random
 import struct
 from typing import Any
@@ -21,18 +30,55 @@ from .ledger import Legal, Record, Refused
 _BEGIN, _ACT, _LEARN = range(3)
 _WIDTH = 10
 _ROW = struct.Struct(f"{_WIDTH}q").pack
+_FIRST_SETTLING = 256
 
 
-class Learning:
-    """Collects a request's work for a learner, and does it in one compiled call."""
+class _Members:
+    """Observations or actions for one compiled call. An index stands for itself, and a vector by its place."""
 
-    def __init__(self, learner: Any, actions: int, lanes: int, seed: int) -> None:
-        self.learner, self.version = learner, 0
-        self._actions, self._counters = actions, spawn(seed, Use.LEARNER, lanes)
-        self._work = bytearray()
-        self._rewards: list[float] = []
+    def __init__(self, space: Space) -> None:
+        self._space, self._listed = space, []  # type: ignore[var-annotated]
+        self.add = self._append if isinstance(space, Box) else int
+
+    def _append(self, vector: tuple[float, ...]) -> int:
+        self._listed.append(vector)
+        return len(self._listed) - 1
+
+    def take(self) -> Floats | None:
+        listed, self._listed = self._listed, []
+        return np.array(listed, float).reshape(-1, self._space.low.size) if isinstance(self._space, Box) else None
+
+
+class _Batched:
+    """Collects a request's work, and does it in one compiled call."""
+
+    def __init__(self, observations: Space, actions: Space, lanes: int, seed: int) -> None:
+        self.version, self._actions, self._counters = 0, actions, spawn(seed, Use.LEARNER, lanes)
+        self._states, self._taken = _Members(observations), _Members(actions)
+        self._work, self._asked = bytearray(), 0
         self._masks: dict[Legal, int] = {(): 0}
-        self._asked = 0
+
+    def _mask(self, legal: Legal) -> int:
+        return self._masks.setdefault(legal, len(self._masks))
+
+    def _run(self, function: Any, *args: Any) -> list[tuple[Any, float]]:
+        actions = self._actions
+        masks = np.zeros((len(self._masks), 0 if isinstance(actions, Box) else actions.size), bool)
+        for legal, row in self._masks.items():
+            masks[row, list(legal) or slice(None)] = True
+        work = np.frombuffer(self._work, np.int64).reshape(-1, _WIDTH)
+        chosen, chances = index_array(actions, self._asked), np.empty(self._asked)
+        self._work, self._masks, self._asked = bytearray(), {(): 0}, 0
+        function(*args, self._counters, work, masks, self._states.take(), self._taken.take(), chosen, chances)
+        listed = map(tuple, chosen.clip(actions.low, actions.high).tolist()) if isinstance(actions, Box) else chosen.tolist()
+        return list(zip(listed, chances.tolist(), strict=True))
+
+
+class Learning(_Batched):
+    def __init__(self, learner: Any, task: Task, longest_round: int) -> None:
+        super().__init__(task.observations, task.actions, task.lanes, task.seed)
+        self.learner, self._longest, self._settles_at = learner, longest_round, _FIRST_SETTLING
+        self._rewards: list[float] = []
         self.answers()
 
     def begin(self, lane: int) -> None:
@@ -41,79 +87,109 @@ class Learning:
     def settle(self, record: Record) -> None:
         if not record.given_up:
             assert record.outcome and record.reward is not None
-            (state, legal, terminated, truncated), masks = record.outcome, self._masks
-            mask = masks.setdefault(record.legal, len(masks)) if record.legal else 0
-            next_mask = masks.setdefault(legal, len(masks)) if legal else 0
-            imposed = record.action != record.suggestion
-            self._work += _ROW(
-                _LEARN,
-                record.episode.lane,
-                record.state,
-                mask,
-                record.action,
-                state,
-                next_mask,
-                terminated,
-                truncated,
-                imposed,
-            )
+            (state, legal, terminated, truncated), add = record.outcome, self._states.add
+            before = add(record.state), self._mask(record.legal) if record.legal else 0, self._taken.add(record.action)
+            after = add(state), self._mask(legal) if legal else 0, terminated, truncated
+            self._work += _ROW(_LEARN, record.episode.lane, *before, *after, record.action != record.suggestion)
             self._rewards.append(record.reward)
             self.version += 1
 
     def ask(self, record: Record) -> None:
-        mask = self._masks.setdefault(record.legal, len(self._masks)) if record.legal else 0
-        self._work += _ROW(_ACT, record.episode.lane, record.state, mask, 0, 0, 0, 0, 0, 0)
+        mask = self._mask(record.legal) if record.legal else 0
+        self._work += _ROW(_ACT, record.episode.lane, self._states.add(record.state), mask, 0, 0, 0, 0, 0, 0)
         self._asked += 1
 
-    def answers(self) -> list[tuple[int, float]]:
+    def answers(self) -> list[tuple[Any, float]]:
         """An action and its probability for each `ask` since the last call."""
-        masks = np.zeros((len(self._masks), self._actions), bool)
-        for legal, row in self._masks.items():
-            masks[row, list(legal) or slice(None)] = True
-        work, rewards = np.frombuffer(self._work, np.int64).reshape(-1, _WIDTH), np.array(self._rewards, float)
-        actions, chances = np.empty(self._asked, np.int64), np.empty(self._asked)
-        self._work, self._rewards, self._masks, self._asked = bytearray(), [], {(): 0}, 0
+        rewards, self._rewards = np.array(self._rewards, float), []
         self.learner = self.learner.grown(len(rewards))
-        _serve(self.learner, self._counters, work, masks, rewards, actions, chances)
-        return list(zip(actions.tolist(), chances.tolist(), strict=True))
+        found = self._run(_serve, self.learner, rewards)
+        if self.version >= self._settles_at:  # As after a round of training.
+            self._settles_at = self.version + max(_FIRST_SETTLING, min(self._longest, self.version // 8))
+            learner_state.call(self.learner, "settle")
+        return found
+
+
+class Playing(_Batched):
+    """A `Controller` in a learner's place. It is told of every step, so it can remember each episode."""
+
+    def __init__(self, controller: Controller, lanes: int, seed: int) -> None:
+        super().__init__(controller.observations, controller.actions, lanes, seed)
+        self._player = controller.player(lanes)
+        self.answers()
+
+    def begin(self, lane: int) -> None:
+        """Its memory starts at each step 0, and outlasts a step whose reward never came."""
+
+    def settle(self, record: Record) -> None:
+        """It learns nothing."""
+
+    def ask(self, record: Record) -> None:
+        nothing = (0.0,) * self._actions.low.size if isinstance(self._actions, Box) else 0
+        seen = self._states.add(record.state), self._mask(record.legal), self._taken.add(record.previous or nothing)
+        self._work += _ROW(_ACT, record.episode.lane, *seen, record.number, 0, 0, 0, 0)
+        self._asked += 1
+
+    def answers(self) -> list[tuple[Any, float]]:
+        return self._run(_play, self._player)
 
 
 @kernel
 def _serve(
-    learner: Any, counters: Seeds, work: Ints, masks: Flags, rewards: Floats, actions: Ints, chances: Floats
+    learner: Any, rewards: Floats, counters: Seeds, work: Ints, masks: Flags, states: Any, taken: Any, actions: Array, chances: Floats
 ) -> None:
     learned = asked = 0
     for row in work:
-        lane, state, legal = row[1], row[2], masks[row[3]]
+        lane, legal = row[1], masks[row[3]]
         if row[0] == _BEGIN:
             learner.begin(lane)
         elif row[0] == _ACT:
-            actions[asked], chances[asked] = learner.act(lane, state, legal, Stream(counters, lane))
-            if not is_allowed(actions[asked], legal):
+            action, chances[asked] = learner.act(lane, member(states, row[2]), legal, Stream(counters, lane))
+            if not is_allowed(action, legal):
                 raise IllegalAction("The learner chose an action that is not legal.")
+            write(actions, asked, action)
             asked += 1
         else:
             step = Transition(
-                state, legal, row[4], rewards[learned], row[5], masks[row[6]], row[7] > 0, row[8] > 0, row[9] > 0
+                member(states, row[2]), legal, member(taken, row[4]), rewards[learned], member(states, row[5]),
+                masks[row[6]], row[7] > 0, row[8] > 0, row[9] > 0,
             )
             learner.learn(lane, step, Stream(counters, lane))
             learned += 1
 
 
+@kernel
+def _play(player: Any, counters: Seeds, work: Ints, masks: Flags, states: Any, taken: Any, actions: Array, chances: Floats) -> None:
+    for i, row in enumerate(work):
+        rng = Stream(counters, row[1])
+        action, chances[i] = player.play(row[1], member(states, row[2]), row[5], member(taken, row[4]), masks[row[3]], rng)
+        write(actions, i, action)
+
+
 class Fixed:
     """A table or a rule. It is asked before a step is accepted, so that its failure changes nothing."""
 
-    def __init__(self, policy: Policy | Rule, description: Description, seed: int) -> None:
-        self._policy, self._description, self._random = policy, description, random.Random(seed)
+    def __init__(self, policy: AnyPolicy, description: Description, seed: int) -> None:
+        if isinstance(policy, Controller) and "filter" in policy.recipe:
+            raise InputError("A policy that remembers cannot be the baseline. Serve it with --from and --frozen.")
+        self._policy = Episode(policy) if isinstance(policy, Controller) else policy
+        self._description, self._random = description, random.Random(seed)
 
-    def choose(self, state: int, number: int, legal: Legal) -> tuple[int, float]:
-        policy = self._policy
+    def choose(self, state: Any, number: int, legal: Legal) -> tuple[Any, float]:
+        policy, actions = self._policy, self._description.actions
         try:
-            chances = policy.ask(state, number) if isinstance(policy, Rule) else policy.chances(state, number)
+            if isinstance(policy, Episode):
+                chances = policy.choose(state, legal)
+            else:
+                chances = policy.ask(np.array(state), number) if isinstance(policy, Rule) else policy.chances(state, number)
         except InputError as error:
             raise Refused("INTERNAL", str(error)) from None
+        if isinstance(actions, Box):
+            return tuple(chances.clip(actions.low, actions.high).tolist()), math.nan
+        if isinstance(policy, Episode):
+            return int(chances), 1.0
         if free := chances.pop(ANY_ACTION, 0.0):
-            for action in (choices := legal or range(self._description.actions.size)):  # type: ignore[union-attr]
+            for action in (choices := legal or range(actions.size)):  # type: ignore[union-attr]
                 chances[action] = chances.get(action, 0.0) + free / len(choices)
         chances = {action: chance for action, chance in chances.items() if chance}
         if not chances or (legal and not chances.keys() <= set(legal)):

@@ -1,0 +1,251 @@
+"""`fit`: a policy from a log of past decisions, with no simulator."""
+
+import contextlib
+import dataclasses
+import hashlib
+import numbers
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .agents.bayesian.evidence import Evidence
+from .agents.bayesian.offline import Improvement, improve
+from .agents.learner import Uncertainty
+from .agents.named_policy import OTHERS, NamedPolicy
+from .agents.policy_sources import Rule
+from .core.arrays import Floats
+from .core.errors import InputError, some
+from .core.intervals import Interval
+from .core.objective import choose_objective
+from .core.options import in_range
+from .core.spaces import Discrete
+from .core.timing import stopwatch
+from .core.user_code import UserCode, is_reference
+from .envs.environment import Described, Description
+from .envs.files.log_csv import Columns, Log, plain_name, read_log
+from .results import HIDDEN, OPTIONAL, Tables, shown, table_fields, uncertainty_fields
+from .server.run_folder import RunFolder
+
+_SURE_ENOUGH = 0.8
+Chances = dict[str | None, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit(Tables):
+    """Where it falls back on a mixture of actions, `policy` has the likeliest, and `policy.csv` has them all."""
+
+    steps: int
+    value: Interval
+    """From the log's first states. NaN if most of the policy's steps would be outside the log."""
+    against: Interval | None = field(default=None, metadata=OPTIONAL)
+    difference: Interval | None = field(default=None, metadata=OPTIONAL)
+    changed: list[str]
+    """The states in which it leaves the fallback."""
+    unsupported: list[str]
+    """The states in which the policy, or the one that it is set against, takes an action that has too little data."""
+    needs_data: list[str]
+    """Those, and the states whose best action is still in doubt, most visited first."""
+    named_policy: Callable[[], NamedPolicy] = field(repr=False, metadata=HIDDEN)
+    parts: Mapping[str, list[str]] = field(repr=False, metadata=HIDDEN)
+
+    def _policy_columns(self) -> dict[str, Any]:
+        import polars as pl
+
+        from .envs.files.csv_output import guarded
+
+        named = self.named_policy()
+        rows = [(*self.parts[state], action, p) for state, entry in named.chances.items() for action, p in entry.items()]
+        *texts, probability = zip(*rows, strict=True)
+        names = (*named.columns.state, named.columns.action)
+        found = {guarded(pl.Series([name]))[0]: guarded(pl.Series(cells, dtype=pl.String)) for name, cells in zip(names, texts, strict=True)}
+        return found | ({"probability": list(probability)} if min(probability) < 1 else {})
+
+
+def fit(
+    log: Path | str,
+    *,
+    against: Any = None,
+    state: Any = None,
+    action: str | None = None,
+    reward: str | None = None,
+    cost: str | None = None,
+    episode: str | None = None,
+    order_by: str | None = None,
+    bin: Any = None,
+    least_visits: int = 5,
+    caution: float = 1.0,
+    discount: float | None = None,
+    average: bool = False,
+    seed: int = 0,
+    out: Path | str | None = None,
+) -> Fit:
+    """Keep to `against`, or else to the logged behaviour, except where the log shows a better action.
+
+    That takes `least_visits` of it, and a lead of `caution` standard deviations. The log must have every part of
+    the state that the logged actions were chosen on.
+    """
+    in_range("least_visits", least_visits, 1, whole=True)
+    in_range("caution", caution, 0)
+    in_range("seed", seed, 0, whole=True)
+    columns = Columns.given(state, bin, action=action, reward=reward, cost=cost, episode=episode, order_by=order_by)
+    objective, path = choose_objective(None, discount, None, average), Path(log).expanduser()
+    with stopwatch() as elapsed:
+        steps = read_log(path, columns)
+        if objective.kind != "discounted" and steps.terminal.any() == objective.average:
+            raise InputError(f"{'Some' if average else 'None'} of the steps in {steps.name} end an episode, so it has no {objective}.")
+        ask, listed = _fallback(against, steps, columns)
+        actions, keys, chances = _entries(ask, steps)
+        evidence = Evidence.of(steps, objective, keys, actions.size)
+        model = evidence.model
+        fallback = np.bincount(np.searchsorted(model.pair_state * np.int64(actions.size) + model.action, keys), chances, len(model.action))
+        fallback[-1] = 1.0
+        found = improve(evidence, fallback, least_visits, caution, seed)
+        result = _result(steps, actions, columns, evidence, fallback, found, listed, against is not None, elapsed)
+    with contextlib.ExitStack() as stack:
+        if out is not None:
+            digest = hashlib.sha256(b"".join(array.tobytes() for array in (evidence.pair, evidence.target, evidence.paid)))
+            settings = {"command": "fit", "log_identity": digest.hexdigest(), "objective": str(objective)}
+            settings |= {"fallback_identity": hashlib.sha256(fallback.tobytes()).hexdigest(), "columns": dataclasses.asdict(columns)}  # type: ignore[dict-item]
+            result.save(stack.enter_context(RunFolder(out, settings | {"least_visits": least_visits, "caution": caution, "seed": seed})))
+    return result
+
+
+def _fallback(against: Any, log: Log, columns: Columns) -> tuple[Callable[[int], Chances | None] | None, NamedPolicy | None]:
+    """A function from a state to its actions, or None for the logged behaviour; and any table that it is from."""
+    if against is None or (isinstance(against, str) and against == "logged"):
+        return None, None
+    if isinstance(against, str) and against == "uniform":
+        return lambda state: {None: 1.0}, None
+    if callable(against) or (isinstance(against, str) and is_reference(against)):
+        code = against if callable(against) else UserCode.read(against)
+        return _Averaged(Rule(getattr(code, "__name__", str(code)), code, log.states, log.actions), log), None
+    if isinstance(against, Mapping):
+        entries = {str(key): one if isinstance(one, Mapping) else {one: 1.0} for key, one in against.items()}
+        table = NamedPolicy({key: {str(name): p for name, p in one.items()} for key, one in entries.items()}, columns)
+    elif isinstance(against, str | os.PathLike) and Path(against).expanduser().exists():
+        table = NamedPolicy.read(Path(against).expanduser(), columns)
+    else:
+        raise InputError(f"There is no policy at {against}. Give a run folder, a CSV file, FILE.py:function, logged or uniform.")
+    find = table.lookup()
+
+    def ask(state: int) -> Chances | None:
+        if (entry := find(log.states.label(state))) is None or (columns.bins and entry is table.chances.get(OTHERS)):
+            raw = [find(table.columns.label(item)) for item in log.examples(state)] if columns.bins else []
+            entry = _mean([one for one in raw if one]) or entry
+        return entry  # type: ignore[no-any-return]
+
+    return ask, table
+
+
+class _Averaged:
+    """A rule's answers over a few of the values in a state, which differ only within a bin."""
+
+    def __init__(self, rule: Rule, log: Log) -> None:
+        self._rule, self._log = rule, log
+
+    def __call__(self, state: int) -> Chances | None:
+        answers = [self._rule.answer(item) for item in self._log.examples(state)]
+        entries = [answer if isinstance(answer, Mapping) else {answer: 1.0} for answer in answers]
+        for entry in entries:
+            if None in entry or not all(isinstance(p, numbers.Real) and p >= 0 for p in entry.values()) or abs(sum(entry.values()) - 1) > 1e-6:
+                raise InputError(f"In state {self._log.states.label(state)!r}, {self._rule.name} gave neither an action nor probabilities that sum to 1.")
+        return _mean([{plain_name(str(name)): p for name, p in entry.items()} for entry in entries])
+
+
+def _mean(entries: list[Chances]) -> Chances | None:
+    return {name: sum(one.get(name, 0.0) for one in entries) / len(entries) for one in entries for name in one} or None
+
+
+def _entries(ask: Any, log: Log) -> tuple[Discrete, Any, Floats]:
+    """The actions, with any that only the fallback takes; its pairs; and their probabilities."""
+    states, logged = log.states.size, log.actions.size
+    has_rows = np.bincount(log.state, minlength=states)
+    if ask is None:
+        pairs = log.state.astype(np.int64) * logged + log.action
+        keys, counts = np.unique(pairs, return_counts=True)
+        blank = np.flatnonzero(has_rows == 0)
+        return log.actions, np.append(keys, blank * logged), np.append(counts / has_rows[keys // logged], np.ones(len(blank)))
+    extra: dict[str, int] = {}
+    rows = []
+    for state in range(states):
+        if (entry := ask(state)) is None and has_rows[state]:
+            raise InputError(f"The policy has no action for the logged state {log.states.label(state)!r}. Add a row for it, or one for the state *.")
+        for name, p in (entry or {None: 1.0}).items():
+            if name is None:
+                rows += [(state, index, p / logged) for index in range(logged)]
+            elif p:
+                found = log.actions.find(name)
+                rows.append((state, logged + extra.setdefault(name, len(extra)) if found is None else found, p))
+    actions = Discrete(logged + len(extra), names=(*log.actions.labels(), *extra)) if extra else log.actions
+    owner, action, chances = np.array(rows).T
+    return actions, owner.astype(np.int64) * actions.size + action.astype(np.int64), chances
+
+
+def _result(
+    log: Log,
+    actions: Discrete,
+    columns: Columns,
+    evidence: Evidence,
+    fallback: Floats,
+    found: Improvement,
+    listed: NamedPolicy | None,
+    compares: bool,
+    elapsed: Callable[[], float],
+) -> Fit:
+    env, states = Described(Description(log.name, log.states, actions, costs=log.costs)), log.states.size
+    owner, action, weights, visits = (array[:-1] for array in (evidence.model.pair_state, evidence.model.action, found.weights, evidence.visits))
+    fallback, seen, labels = fallback[:-1], np.bincount(owner, visits, states), log.states.labels()
+    thin = ~found.is_supported[:-1]
+    is_unsupported = np.bincount(owner, np.maximum(weights, fallback * compares) * thin, states) >= 0.5
+    has_advice = (seen > 0) | compares
+    order = np.lexsort((weights, owner))
+    likeliest = order[np.append(owner[order][1:] != owner[order][:-1], True)]
+    best = np.where(seen > 0, 0.0, np.nan)[:, None] * np.ones(actions.size)
+    best[owner, action] = found.probability_best[:-1]
+    is_doubtful = is_unsupported | ~(best.max(axis=1) >= _SURE_ENOUGH)
+    mean, low, high = (np.where(seen > 0, end[1:], np.nan) for end in found.value.ends())
+    intervals = {"value": found.value, **({"against": found.fallback, "difference": found.gain} if compares else {})}
+    notes = list(log.notes)
+    for who, worth in (("The policy", found.value), *[("The policy that it is set against", found.fallback)] * compares):
+        if worth.unknown >= 0.005:
+            notes.append(f"{who} would take {worth.unknown:.0%} of its steps with actions that the log lacks in that state. " + ("So it has no value." if np.isnan(worth.interval().mean) else "Its interval allows those the worst and the best outcomes seen."))
+    if is_unsupported.any():
+        notes.append(f"Too little data for the action in: {some(labels[i] for i in np.flatnonzero(is_unsupported))}.")
+    parts = {label: list(row) for label, row in zip(labels, zip(*log.parts, strict=True), strict=True)}
+    width = len(columns.state)
+    others = {
+        label: entry for label, entry in (listed.chances.items() if listed and not columns.bins else ()) if log.states.find(label) is None and len(_cells(label, width)) == width
+    }
+    others.setdefault(OTHERS, {None: 1.0})
+
+    def named() -> NamedPolicy:
+        chances: dict[str, Chances] = {label: {} if has_advice[i] else {None: 1.0} for i, label in enumerate(labels)}
+        for pair in np.flatnonzero((weights > 0) & has_advice[owner]).tolist():
+            chances[labels[owner[pair]]][actions.label(int(action[pair]))] = float(weights[pair])
+        return NamedPolicy(chances | others, columns)
+
+    return Fit(
+        environment=log.name,
+        objective=str(evidence.objective),
+        costs=log.costs,
+        notes=tuple(notes),
+        env=env,
+        steps=len(log.state),
+        **table_fields(env, mean, np.where(has_advice, action[likeliest], -1)),
+        **uncertainty_fields(env, Uncertainty(low, high, best)),
+        **{name: shown(env, worth.interval()) for name, worth in intervals.items()},
+        changed=[labels[i] for i in np.unique(owner[weights != fallback]).tolist()],
+        unsupported=[labels[i] for i in np.flatnonzero(is_unsupported).tolist()],
+        needs_data=[labels[i] for i in np.argsort(-seen, kind="stable").tolist() if is_doubtful[i]],
+        named_policy=named,
+        parts=parts | {label: _cells(label, width) for label in others},
+        seconds=elapsed(),
+    )
+
+
+def _cells(label: str, width: int) -> list[str]:
+    return [label] * width if width == 1 or label == OTHERS else [part.strip() for part in label[1:-1].split(",")]

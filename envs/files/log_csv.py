@@ -1,0 +1,259 @@
+"""Logs of past decisions, under their owner's column names."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ...core.arrays import Flags, Floats, Ints
+from ...core.errors import InputError, unknown
+from ...core.spaces import Discrete
+from .header import same_heading
+from .model_csv import PAYMENT, TERMINAL, space_of
+from .sheet import Sheet
+
+_EXAMPLES = 20
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Where a log keeps what. `bins` has the rising edges for any numeric column of the state."""
+
+    state: tuple[str, ...] = ("state",)
+    action: str = "action"
+    reward: str | None = None
+    cost: str | None = None
+    episode: str | None = None
+    order_by: str | None = None
+    bins: Mapping[str, Sequence[float]] = field(default_factory=dict)
+
+    @classmethod
+    def given(cls, state: Any = None, bins: Any = None, **names: str | None) -> "Columns":
+        """`state` may be text with commas, and `bins` text such as "stock=0,5,10" or a list of such."""
+        parts = tuple(part.strip() for part in (state.split(",") if isinstance(state, str) else state or ("state",)))
+        if names.get("reward") and names.get("cost"):
+            raise InputError("Give --reward or --cost, not both.")
+        if not isinstance(bins, Mapping):
+            bins = {key: edges.split(",") for key, _, edges in (one.rpartition("=") for one in ([bins] if isinstance(bins, str) else bins or ()))}
+        found = {}
+        for key, edges in bins.items():
+            try:
+                numbers = [float(edge) for edge in edges]
+            except (ValueError, TypeError):
+                numbers = []
+            if not numbers or not np.isfinite(numbers).all() or numbers != sorted(set(numbers)):
+                raise InputError(f"Write --bin as COLUMN=0,5,10, with rising numbers, not {key}={','.join(map(str, edges))}.")
+            if not (column := next((part for part in parts if same_heading(part, key)), None)):
+                raise unknown("column of the state in --bin:", key, parts)
+            found[column] = numbers
+        return cls(parts, bins=found, **{key: name for key, name in names.items() if name})
+
+    def bin_names(self, column: str) -> list[str]:
+        """A bin takes in its lower edge."""
+        edges = [f"{edge:.12g}" for edge in self.bins[column]]
+        return [f"under {edges[0]}", *(f"{a} to under {b}" for a, b in zip(edges, edges[1:])), f"{edges[-1]} and over"]  # noqa: B905, RUF007
+
+    def label(self, item: Any) -> str:
+        """The name of the state that holds an environment's observation."""
+        values = list(item) if isinstance(item, tuple | np.ndarray) else [item]
+        if len(values) != len(self.state) and not self.bins:
+            return str(item)
+        try:
+            return joined([
+                self.bin_names(column)[np.searchsorted(self.bins[column], float(value), "right")] if column in self.bins else plain_name(str(value))
+                for column, value in zip(self.state, values, strict=True)
+            ])
+        except ValueError:
+            raise InputError(f"The state {item!r} does not fit the policy's columns, {', '.join(self.state)}.") from None
+
+
+@dataclass(frozen=True)
+class Log:
+    """The steps whose outcome is known. `next_state` is 0 where the episode ends."""
+
+    name: str
+    states: Discrete
+    actions: Discrete
+    state: Ints
+    action: Ints
+    next_state: Ints
+    reward: Floats
+    terminal: Flags
+    starts: Ints
+    costs: bool
+    parts: list[pl.Series]
+    """Each column's name for each state."""
+    examples: Any
+    """A function from a state to a few of its values as a user's rule would see them."""
+    notes: tuple[str, ...]
+
+
+def joined(parts: Sequence[str]) -> str:
+    return parts[0] if len(parts) == 1 else f"({', '.join(parts)})"
+
+
+def plain_name(name: str) -> str:
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", name)
+
+
+def named(sheet: Sheet, *columns: str) -> tuple[list[Ints], pl.Series]:
+    """As `Sheet.names`, with 3.0 taken as 3, since a column with blanks is often saved so."""
+    indices, names = sheet.names(*columns)
+    plain = names.str.replace(r"^(-?\d+)\.0+$", "$1")
+    if (plain == names).all():
+        return indices, names
+    distinct = plain.unique(maintain_order=True)
+    rank = np.append(plain.cast(pl.Enum(distinct)).to_physical().to_numpy().astype(np.int32), np.int32(-1))
+    return [rank[index] for index in indices], distinct
+
+
+def states_in(sheet: Sheet, columns: Columns, nexts: Sequence[str] = ()) -> tuple[list[Ints], Discrete, list[pl.Series]]:
+    """Each row's state, and with `nexts` its next one, or -1 if any part is blank; their space; and `Log.parts`."""
+    codes, names = [], []
+    for i, column in enumerate(columns.state):
+        both = [column, *nexts[i : i + 1]]
+        if column in columns.bins:
+            numbers = np.concatenate(sheet.numbers(*both, blank=dict.fromkeys(both, np.nan)))
+            codes.append(np.where(np.isnan(numbers), -1, np.searchsorted(columns.bins[column], numbers, "right")))
+            names.append(pl.Series(columns.bin_names(column)))
+        else:
+            indices, space = space_of(*named(sheet, *both))
+            if len(columns.state) == 1:
+                return indices, space, [pl.Series(list(space.labels()))]
+            codes.append(np.concatenate(indices))
+            names.append(pl.Series(list(space.labels())))
+    is_blank = np.logical_or.reduce([code < 0 for code in codes])
+    state, count = np.zeros(len(is_blank) - is_blank.sum(), np.int64), 1
+    for code, own in zip(codes, names, strict=True):
+        state, count = compact(state * len(own) + code[~is_blank], count * len(own))
+    row = np.zeros(count, np.int64)
+    row[state] = np.flatnonzero(~is_blank)
+    parts, whole = [own.gather(code[row]) for code, own in zip(codes, names, strict=True)], np.full(len(is_blank), -1)
+    whole[~is_blank] = state
+    labels = tuple(map(joined, zip(*parts, strict=True))) or ("",)
+    return np.split(whole, 1 + bool(nexts)), Discrete(len(labels), names=labels), parts
+
+
+def compact(keys: Ints, size: int) -> tuple[Ints, int]:
+    """Each key's rank among the distinct keys, which are below `size`, and how many those are."""
+    if size > 4 * len(keys) + 1000:
+        distinct, rank = np.unique(keys, return_inverse=True)
+        return rank, len(distinct)
+    ranks = np.cumsum(np.bincount(keys, minlength=size) > 0)
+    return (ranks - 1)[keys], int(ranks[-1])
+
+
+def open_log(path: Path, columns: Columns, paid: bool) -> Sheet:
+    required = dict.fromkeys((*columns.state, columns.action), ())
+    if len(required) <= len(columns.state):
+        raise InputError("Each column of the state, and the action, must be a different one.")
+    if not paid:
+        return Sheet(path, required, {}, numeric=columns.bins.keys())
+    required |= dict.fromkeys(filter(None, (columns.reward, columns.cost, columns.episode, columns.order_by)), ())
+    others = ("next_state",) * (len(columns.state) == 1)
+    optional: dict[str, Any] = {f"next_{part}": (f"{part}_next", *others) for part in columns.state}
+    optional |= TERMINAL | ({} if columns.reward or columns.cost else PAYMENT)
+    optional |= {name: () for name, given in (("episode", columns.episode), ("step", columns.order_by)) if not given}
+    optional = {name: more for name, more in optional.items() if not any(same_heading(name, own) for own in required)}
+    numeric = {*PAYMENT, columns.reward, columns.cost, *columns.bins, *(f"next_{part}" for part in columns.bins)}
+    return Sheet(path, required, optional, numeric={name for name in numeric if name} - {*columns.state} | {*columns.bins})
+
+
+def read_log(path: Path, columns: Columns) -> Log:
+    sheet = open_log(path, columns, True)
+    payment = columns.reward or columns.cost or sheet.one_of("reward", "cost")
+    costs = bool(columns.cost) or (payment == "cost" and not columns.reward)
+    nexts = [name for part in columns.state if (name := f"next_{part}") in sheet]
+    if 0 < len(nexts) < len(columns.state):
+        raise InputError(f"{sheet.name} has {', '.join(nexts)}, but not a next_ column for every part of the state.")
+    (state, *following), states, parts = states_in(sheet, columns, nexts)
+    (action,), actions = space_of(*named(sheet, columns.action))
+    (paid,) = sheet.numbers(payment, blank={payment: np.nan})
+    if (wrong := np.isinf(paid)).any():
+        raise sheet.error(int(wrong.argmax()), f"the {sheet.headings[payment]} is not a finite number")
+    if (state < 0).any():
+        raise sheet.error(int(state.argmin()), f"the state ({', '.join(columns.state)}) is blank")
+    terminal = sheet.flags("terminal") if "terminal" in sheet else np.zeros(len(sheet), bool)
+    order, is_first = _sequence(sheet, columns, needs_order=not following)
+    if following:
+        next_state, is_last = following[0], np.zeros(len(sheet), bool)
+    else:
+        next_state, is_last = np.empty_like(state), np.empty(len(sheet), bool)
+        next_state[order], is_last[order] = np.roll(state[order], -1), np.roll(is_first, -1)
+    is_first[1:] |= terminal[order][:-1]
+    is_cut = is_last & ~terminal
+    is_whole = ~is_cut & (action >= 0) & ~np.isnan(paid) & ((next_state >= 0) | terminal)
+    if not is_whole.any():
+        raise InputError(
+            f"No row of {sheet.name} has an action, a {payment} and what came next. If an episode's last row ends it, "
+            "say so in a column called terminal."
+        )
+    blank = np.count_nonzero(~is_whole & ~is_cut & ~(is_last & (action < 0)))
+    notes = (f"{blank:,} of {len(sheet):,} rows have a blank action, {payment} or next state, and are left out.",) * bool(blank)
+    steps = (state, action, np.where(terminal, 0, next_state), -paid if costs else paid, terminal)
+    kept = steps if is_whole.all() else tuple(array[is_whole] for array in steps)
+    examples = _Examples(sheet, columns, state, states, parts)
+    return Log(sheet.name, states, actions, *kept, state[order][is_first], costs, parts, examples, notes)  # type: ignore[call-arg,arg-type]
+
+
+def _sequence(sheet: Sheet, columns: Columns, needs_order: bool) -> tuple[Any, Flags]:
+    """The rows by episode and then in time, and which of those begin an episode."""
+    episode, keys = np.zeros(len(sheet), np.int32), []
+    if (name := columns.episode or "episode") in sheet:
+        (episode,), _ = named(sheet, name)
+        sheet.require(name, episode < 0)
+    if (name := columns.order_by or "step") in sheet:
+        keys = [_times(sheet, name)]
+    rises = np.diff(episode)
+    is_sorted = (rises >= 0).all() and (not keys or ((rises > 0) | (np.diff(keys[0]) > 0)).all())
+    order = slice(None) if is_sorted else np.lexsort((*keys, episode))
+    is_first = np.append(True, np.diff(episode[order]) != 0)
+    if keys and needs_order and not is_sorted and (tied := ~is_first[1:] & (np.diff(keys[0][order]) == 0)).any():
+        problem = f"another row of its episode has the same {sheet.headings[name]}, so their order is not known"
+        raise sheet.error(int(np.arange(len(sheet))[order][tied.argmax() + 1]), f"{problem}. Name the episode's column with --episode, or order by a finer time")
+    return order, is_first
+
+
+def _times(sheet: Sheet, column: str) -> Any:
+    """Numbers, or dates that start with the year. Others, such as 01/02/2026, could be read two ways."""
+    text = sheet.text(column)
+    sheet.require(column, (text == "").to_numpy())
+    if not text.str.contains(r"^\d+[-/]\d+[-/]\d+|^\d+\.\d+\.\d{4}").any():
+        return sheet.numbers(column)[0]
+    try:
+        times = text.str.to_datetime(strict=False).to_physical() if text.str.contains(r"^\d{4}").all() else None
+    except pl.exceptions.PolarsError:
+        times = None
+    if times is None or times.null_count():
+        row = 0 if times is None else times.is_null().arg_true()[0]
+        raise sheet.error(row, f"the {sheet.headings[column]} {text[row]!r} is unclear. Write every date like 2026-02-01 13:30:00")
+    return times.to_numpy()
+
+
+class _Examples:
+    def __init__(self, sheet: Sheet, columns: Columns, state: Ints, states: Discrete, parts: list[pl.Series]) -> None:
+        self._states, self._rows = states, {}
+        self._parts = parts if len(parts) > 1 or columns.bins else []
+        self._raw = {i: sheet.numbers(name)[0] for i, name in enumerate(columns.state) if name in columns.bins}
+        if self._raw:
+            spaced = pl.DataFrame({"state": state}).with_row_index().group_by("state").agg(pl.col("index").shuffle(0).head(_EXAMPLES))
+            self._rows = dict(spaced.iter_rows())
+
+    def __call__(self, state: int) -> list[Any]:
+        if not self._parts:
+            return [_value(self._states.item(state))]
+        found = []
+        for row in self._rows.get(state, ()) if self._raw else [0]:
+            values = [_value(plain_name(repr(float(self._raw[i][row]))) if i in self._raw else part[state]) for i, part in enumerate(self._parts)]
+            found.append(values[0] if len(values) == 1 else tuple(values))
+        return found
+
+
+def _value(name: Any) -> Any:
+    if isinstance(name, str) and re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?", name):
+        return int(name) if re.fullmatch(r"-?\d+", name) else float(name)
+    return name
