@@ -53,9 +53,8 @@ class Controller:
     @classmethod
     def from_arrays(cls, stored: Arrays, observations: Space, actions: Space, pomdp: Any) -> "Controller":
         recipe, code = json.loads(stored["recipe"].tobytes()), None
-        if reference := recipe.pop("code", None):
-            if (code := UserCode.read(reference[0])).digest != reference[1]:
-                raise InputError(f"{code} has changed since this policy was learned with it.")
+        if (reference := recipe.pop("code", None)) and (code := UserCode.read(reference[0])).digest != reference[1]:
+            raise InputError(f"{code} has changed since this policy was learned with it.")
         return cls(recipe, under("arrays.", stored), observations, actions, code, pomdp).on(
             observations, actions, pomdp
         )

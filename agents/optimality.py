@@ -83,7 +83,8 @@ def gap_finder(env: Environment, task: Task, seed: int, is_tabular: bool) -> Cal
         return exact
     if task.objective.kind != "discounted" or not is_tabular or env.description.hidden or env.phases():
         raise InputError(
-            "With no known model, a gap can be bounded only for a table, with a discount below 1, in a fixed, fully observed world."
+            "With no known model, a gap can be bounded only for a table, with a discount below 1, "
+            "in a fixed, fully observed world."
         )
     starts, session = [], None
     for seeds in spawn(seed, Use.EVALUATION, _START_SAMPLES).reshape(

@@ -1,6 +1,5 @@
 """Reading a policy from CSV."""
 
-from ..envs.files.header import same_heading
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +8,7 @@ from ..core.arrays import Ints
 from ..core.errors import InputError, unknown
 from ..core.spaces import Finite
 from ..envs.building import rounding_allowed
+from ..envs.files.header import same_heading
 from ..envs.files.numerals import rounding_of
 from ..envs.files.sheet import Sheet
 from .planning.horizon import check_horizon
@@ -31,7 +31,11 @@ def read_policy(path: Path, states: Finite, actions: Finite) -> Policy:
 def policy_sheet(path: Path, state: tuple[str, ...] = ("state",), action: str = "action") -> Sheet:
     required = dict.fromkeys((*state, action), ())
     optional = {"probability": ("prob",), "step": ()}
-    return Sheet(path, required, {name: more for name, more in optional.items() if not any(same_heading(name, own) for own in required)})
+    return Sheet(
+        path,
+        required,
+        {name: more for name, more in optional.items() if not any(same_heading(name, own) for own in required)},
+    )
 
 
 def policy_in(sheet: Sheet, state: Ints, action: Ints, states: int) -> Policy:

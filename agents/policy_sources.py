@@ -132,9 +132,7 @@ def load_policy(source: Any, env: Environment, objective: Objective) -> AnyPolic
     if callable(source):
         return Rule(getattr(source, "__name__", "the rule"), source, observations, actions)
     if isinstance(observations, Box) or isinstance(actions, Box):
-        raise InputError(
-            f"{env.description.name} has a continuous space, so its policy must be a function, or one learned on such a space."
-        )
+        raise InputError(f"{env.description.name} has a continuous space, so its policy cannot be a table of states.")
     if isinstance(source, Policy):
         return source
     if isinstance(source, str) and source == "uniform":

@@ -7,10 +7,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .inferring import Inference as Inference
-    from .inferring import infer_reward as infer_reward
-    from .fitting import Fit as Fit
-    from .fitting import fit as fit
     from .agents.controller import Controller as Controller
     from .agents.learner import Estimate as Estimate
     from .agents.learner import Needs as Needs
@@ -49,7 +45,12 @@ if TYPE_CHECKING:
     from .envs.simulator import simulator as simulator
     from .evaluating import Evaluation as Evaluation
     from .evaluating import evaluate as evaluate
+    from .fitting import Fit as Fit
+    from .fitting import fit as fit
+    from .inferring import Inference as Inference
+    from .inferring import infer_reward as infer_reward
     from .listing import catalogue as catalogue
+    from .policies import load_policy as load_policy
     from .reports.page import report as report
     from .runs import Run as Run
     from .scores import Comparison as Comparison
@@ -97,6 +98,7 @@ _HOMES = {
     "agents.controller": "Controller",
     "fitting": "Fit fit",
     "inferring": "Inference infer_reward",
+    "policies": "load_policy",
     "training": "train",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}

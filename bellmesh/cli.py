@@ -180,15 +180,20 @@ def fit(
     context: Context,
     log: Annotated[Path, typer.Argument(metavar="LOG.csv", help="A row for each past decision.")],
     against: Annotated[
-        str | None, Option(metavar="POLICY|logged", help="Today's rule: what to fall back on, and measure the gain over.")
+        str | None,
+        Option(metavar="POLICY|logged", help="Today's rule: what to fall back on, and measure the gain over."),
     ] = None,
     state: o.StateColumns = None,
     action: o.Column = None,
     reward: o.Column = None,
     cost: o.Column = None,
     episode: o.Column = None,
-    order_by: Annotated[str | None, Option(metavar="COL", help="Numbers or dates. By default `step`, or the rows' order.")] = None,
-    bin: Annotated[list[str] | None, Option(metavar="COL=0,5,10", help="Cut a numeric column of the state at these.")] = None,
+    order_by: Annotated[
+        str | None, Option(metavar="COL", help="Numbers or dates. By default `step`, or the rows' order.")
+    ] = None,
+    bin: Annotated[
+        list[str] | None, Option(metavar="COL=0,5,10", help="Cut a numeric column of the state at these.")
+    ] = None,
     least_visits: Annotated[int, Option(help="The fewest logged steps on which to choose an action.")] = 5,
     caution: Annotated[float, Option(help="The standard deviations by which it must beat the fallback.")] = 1.0,
     discount: o.Discount = None,

@@ -83,7 +83,9 @@ AgentOptions = Annotated[
     list[str] | None, Option("-a", "--agent-option", metavar="KEY=VALUE", help="An option of the agent.")
 ]
 PassivePolicy = Annotated[str | None, Option("--policy", metavar="POLICY", help=f"For a passive agent. {POLICY_HELP}")]
-StateColumns = Annotated[str | None, Option("--state", metavar="COL,COL", help="The log's column or columns for the state.")]
+StateColumns = Annotated[
+    str | None, Option("--state", metavar="COL,COL", help="The log's column or columns for the state.")
+]
 Column = Annotated[str | None, Option(metavar="COL", help="The log's column for it, if that has another name.")]
 Discount = Annotated[
     float | None, Option(help="By default the environment's own, else 0.99. 1 is the total until the end.")

@@ -47,8 +47,8 @@ def bounds_text(solution: "POMDPSolution") -> str:
         solution,
         f"Optimal {worth(solution)} from the start belief: between {number(solution.lower, '.7g')} and "
         f"{number(solution.upper, '.7g')}, a gap of {rounded_up(solution.upper - solution.lower)}.{verdict}\n"
-        f"{plural(solution.vectors, 'vector')} from {plural(solution.iterations, 'backup')} in {solution.seconds:.3g} s. "
-        f"First action: {solution.first_action}.",
+        f"{plural(solution.vectors, 'vector')} from {plural(solution.iterations, 'backup')} "
+        f"in {solution.seconds:.3g} s. First action: {solution.first_action}.",
     )
 
 
@@ -111,8 +111,15 @@ def evaluation_text(evaluation: "Evaluation") -> str:
 
 def fit_text(fit: "Fit") -> str:
     rows = {"policy": fit.value, "against": fit.against, "difference": fit.difference}
-    table = [[name, "not supported by the log" if math.isnan(it.mean) else interval_text(it)] for name, it in rows.items() if it]
-    lines = [f"{worth(fit).capitalize()} from the first states, from {plural(fit.steps, 'step')}, with 95% intervals:", aligned(table, left=(0, 1))]
+    table = [
+        [name, "not supported by the log" if math.isnan(it.mean) else interval_text(it)]
+        for name, it in rows.items()
+        if it
+    ]
+    lines = [
+        f"{worth(fit).capitalize()} from the first states, from {plural(fit.steps, 'step')}, with 95% intervals:",
+        aligned(table, left=(0, 1)),
+    ]
     if fit.difference and not math.isnan(fit.difference.mean):
         lines.append(verdict_text(fit.difference, fit.costs))
     lines.append(f"It leaves the fallback in {plural(len(fit.changed), 'state')}.")
@@ -124,7 +131,12 @@ def fit_text(fit: "Fit") -> str:
 def inference_text(found: "Inference") -> str:
     states, actions = found.spaces
     rows = [
-        [states.label(s), number(found.rewards[s], ".3f"), " to ".join(number(end, ".3f") for end in found.reward_intervals[s]), "" if a < 0 else actions.label(a)]
+        [
+            states.label(s),
+            number(found.rewards[s], ".3f"),
+            " to ".join(number(end, ".3f") for end in found.reward_intervals[s]),
+            "" if a < 0 else actions.label(a),
+        ]
         for s, a in enumerate(found.actions[:_MOST_ROWS].tolist() if found.actions is not None else ())
     ]
     return paragraphs(

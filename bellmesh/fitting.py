@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import hashlib
-import numbers
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -17,7 +16,7 @@ from .agents.bayesian.offline import Improvement, improve
 from .agents.learner import Uncertainty
 from .agents.named_policy import OTHERS, NamedPolicy
 from .agents.policy_sources import Rule
-from .core.arrays import Floats
+from .core.arrays import Floats, sums
 from .core.errors import InputError, some
 from .core.intervals import Interval
 from .core.objective import choose_objective
@@ -58,10 +57,15 @@ class Fit(Tables):
         from .envs.files.csv_output import guarded
 
         named = self.named_policy()
-        rows = [(*self.parts[state], action, p) for state, entry in named.chances.items() for action, p in entry.items()]
+        rows = [
+            (*self.parts[state], action, p) for state, entry in named.chances.items() for action, p in entry.items()
+        ]
         *texts, probability = zip(*rows, strict=True)
         names = (*named.columns.state, named.columns.action)
-        found = {guarded(pl.Series([name]))[0]: guarded(pl.Series(cells, dtype=pl.String)) for name, cells in zip(names, texts, strict=True)}
+        found = {
+            guarded(pl.Series([name]))[0]: guarded(pl.Series(cells, dtype=pl.String))
+            for name, cells in zip(names, texts, strict=True)
+        }
         return found | ({"probability": list(probability)} if min(probability) < 1 else {})
 
 
@@ -96,25 +100,44 @@ def fit(
     with stopwatch() as elapsed:
         steps = read_log(path, columns)
         if objective.kind != "discounted" and steps.terminal.any() == objective.average:
-            raise InputError(f"{'Some' if average else 'None'} of the steps in {steps.name} end an episode, so it has no {objective}.")
+            raise InputError(
+                f"{'Some' if average else 'No'} steps of {steps.name} end an episode, so it has no {objective}."
+            )
         ask, listed = _fallback(against, steps, columns)
         actions, keys, chances = _entries(ask, steps)
         evidence = Evidence.of(steps, objective, keys, actions.size)
         model = evidence.model
-        fallback = np.bincount(np.searchsorted(model.pair_state * np.int64(actions.size) + model.action, keys), chances, len(model.action))
+        fallback = sums(
+            np.searchsorted(model.pair_state * np.int64(actions.size) + model.action, keys), chances, len(model.action)
+        )
         fallback[-1] = 1.0
         found = improve(evidence, fallback, least_visits, caution, seed)
         result = _result(steps, actions, columns, evidence, fallback, found, listed, against is not None, elapsed)
     with contextlib.ExitStack() as stack:
         if out is not None:
-            digest = hashlib.sha256(b"".join(array.tobytes() for array in (evidence.pair, evidence.target, evidence.paid)))
-            settings = {"command": "fit", "log_identity": digest.hexdigest(), "objective": str(objective)}
-            settings |= {"fallback_identity": hashlib.sha256(fallback.tobytes()).hexdigest(), "columns": dataclasses.asdict(columns)}  # type: ignore[dict-item]
-            result.save(stack.enter_context(RunFolder(out, settings | {"least_visits": least_visits, "caution": caution, "seed": seed})))
+            digest = hashlib.sha256(
+                b"".join(array.tobytes() for array in (evidence.pair, evidence.target, evidence.paid))
+            )
+            settings: dict[str, Any] = {
+                "command": "fit",
+                "log_identity": digest.hexdigest(),
+                "objective": str(objective),
+            }
+            settings |= {
+                "fallback_identity": hashlib.sha256(fallback.tobytes()).hexdigest(),
+                "columns": dataclasses.asdict(columns),
+            }
+            result.save(
+                stack.enter_context(
+                    RunFolder(out, settings | {"least_visits": least_visits, "caution": caution, "seed": seed})
+                )
+            )
     return result
 
 
-def _fallback(against: Any, log: Log, columns: Columns) -> tuple[Callable[[int], Chances | None] | None, NamedPolicy | None]:
+def _fallback(
+    against: Any, log: Log, columns: Columns
+) -> tuple[Callable[[int], Chances | None] | None, NamedPolicy | None]:
     """A function from a state to its actions, or None for the logged behaviour; and any table that it is from."""
     if against is None or (isinstance(against, str) and against == "logged"):
         return None, None
@@ -129,7 +152,9 @@ def _fallback(against: Any, log: Log, columns: Columns) -> tuple[Callable[[int],
     elif isinstance(against, str | os.PathLike) and Path(against).expanduser().exists():
         table = NamedPolicy.read(Path(against).expanduser(), columns)
     else:
-        raise InputError(f"There is no policy at {against}. Give a run folder, a CSV file, FILE.py:function, logged or uniform.")
+        raise InputError(
+            f"There is no policy at {against}. Give a run folder, a CSV file, FILE.py:function, logged or uniform."
+        )
     find = table.lookup()
 
     def ask(state: int) -> Chances | None:
@@ -151,8 +176,15 @@ class _Averaged:
         answers = [self._rule.answer(item) for item in self._log.examples(state)]
         entries = [answer if isinstance(answer, Mapping) else {answer: 1.0} for answer in answers]
         for entry in entries:
-            if None in entry or not all(isinstance(p, numbers.Real) and p >= 0 for p in entry.values()) or abs(sum(entry.values()) - 1) > 1e-6:
-                raise InputError(f"In state {self._log.states.label(state)!r}, {self._rule.name} gave neither an action nor probabilities that sum to 1.")
+            if (
+                None in entry
+                or not all(isinstance(p, int | float | np.number) and p >= 0 for p in entry.values())
+                or abs(sum(entry.values()) - 1) > 1e-6
+            ):
+                raise InputError(
+                    f"In state {self._log.states.label(state)!r}, {self._rule.name} gave neither an action nor "
+                    "probabilities that sum to 1."
+                )
         return _mean([{plain_name(str(name)): p for name, p in entry.items()} for entry in entries])
 
 
@@ -168,12 +200,19 @@ def _entries(ask: Any, log: Log) -> tuple[Discrete, Any, Floats]:
         pairs = log.state.astype(np.int64) * logged + log.action
         keys, counts = np.unique(pairs, return_counts=True)
         blank = np.flatnonzero(has_rows == 0)
-        return log.actions, np.append(keys, blank * logged), np.append(counts / has_rows[keys // logged], np.ones(len(blank)))
+        return (
+            log.actions,
+            np.append(keys, blank * logged),
+            np.append(counts / has_rows[keys // logged], np.ones(len(blank))),
+        )
     extra: dict[str, int] = {}
     rows = []
     for state in range(states):
         if (entry := ask(state)) is None and has_rows[state]:
-            raise InputError(f"The policy has no action for the logged state {log.states.label(state)!r}. Add a row for it, or one for the state *.")
+            raise InputError(
+                f"The policy has no action for the logged state {log.states.label(state)!r}. "
+                "Add a row for it, or one for the state *."
+            )
         for name, p in (entry or {None: 1.0}).items():
             if name is None:
                 rows += [(state, index, p / logged) for index in range(logged)]
@@ -197,7 +236,8 @@ def _result(
     elapsed: Callable[[], float],
 ) -> Fit:
     env, states = Described(Description(log.name, log.states, actions, costs=log.costs)), log.states.size
-    owner, action, weights, visits = (array[:-1] for array in (evidence.model.pair_state, evidence.model.action, found.weights, evidence.visits))
+    owner, action = evidence.model.pair_state[:-1], evidence.model.action[:-1]
+    weights, visits = found.weights[:-1], evidence.visits[:-1]
     fallback, seen, labels = fallback[:-1], np.bincount(owner, visits, states), log.states.labels()
     thin = ~found.is_supported[:-1]
     is_unsupported = np.bincount(owner, np.maximum(weights, fallback * compares) * thin, states) >= 0.5
@@ -210,15 +250,29 @@ def _result(
     mean, low, high = (np.where(seen > 0, end[1:], np.nan) for end in found.value.ends())
     intervals = {"value": found.value, **({"against": found.fallback, "difference": found.gain} if compares else {})}
     notes = list(log.notes)
-    for who, worth in (("The policy", found.value), *[("The policy that it is set against", found.fallback)] * compares):
+    for who, worth in (
+        ("The policy", found.value),
+        *[("The policy that it is set against", found.fallback)] * compares,
+    ):
         if worth.unknown >= 0.005:
-            notes.append(f"{who} would take {worth.unknown:.0%} of its steps with actions that the log lacks in that state. " + ("So it has no value." if np.isnan(worth.interval().mean) else "Its interval allows those the worst and the best outcomes seen."))
+            notes.append(
+                f"{who} would take {worth.unknown:.0%} of its steps with actions that the log lacks in that state. "
+                + (
+                    "So it has no value."
+                    if np.isnan(worth.interval().mean)
+                    else "Its interval allows those the worst and the best outcomes seen."
+                )
+            )
     if is_unsupported.any():
-        notes.append(f"Too little data for the action in: {some(labels[i] for i in np.flatnonzero(is_unsupported))}.")
+        notes.append(
+            f"Too little data for the action in: {some(labels[i] for i in np.flatnonzero(is_unsupported).tolist())}."
+        )
     parts = {label: list(row) for label, row in zip(labels, zip(*log.parts, strict=True), strict=True)}
     width = len(columns.state)
     others = {
-        label: entry for label, entry in (listed.chances.items() if listed and not columns.bins else ()) if log.states.find(label) is None and len(_cells(label, width)) == width
+        label: entry
+        for label, entry in (listed.chances.items() if listed and not columns.bins else ())
+        if log.states.find(label) is None and len(_cells(label, width)) == width
     }
     others.setdefault(OTHERS, {None: 1.0})
 

@@ -20,7 +20,7 @@ from .core.objective import Objective
 from .core.options import in_range
 from .core.timing import stopwatch
 from .envs.environment import Described
-from .envs.files.log_csv import Columns, open_log, named, states_in
+from .envs.files.log_csv import Columns, named, open_log, states_in
 from .envs.model import MDP
 from .results import HIDDEN, OPTIONAL, Tables, shown, table_fields, uncertainty_fields
 from .server.backends import MAX_WORKERS, open_backend
@@ -59,7 +59,10 @@ class Inference(Tables):
 
         states, (low, high) = self.spaces[0], self.reward_intervals.T
         with folder.writing("rewards.csv") as file:
-            write_csv(file, {"state": names_of(states, np.arange(states.size)), "reward": self.rewards, "low": low, "high": high})
+            write_csv(
+                file,
+                {"state": names_of(states, np.arange(states.size)), "reward": self.rewards, "low": low, "high": high},
+            )
         super().save(folder)
 
     def _view(self) -> Arrays:
@@ -95,9 +98,14 @@ def infer_reward(
     in_range("prior_sd", prior_sd, 1e-9)
     environment = resolve(env, env_options)
     if (model := environment.model) is None:
-        raise InputError(f"Inferring a reward needs the transitions of {environment.description.name}, with the state in view.")
+        raise InputError(
+            f"Inferring a reward needs the transitions of {environment.description.name}, with the state in view."
+        )
     if len(live := model.live_states) > MOST_STATES or chains * draws * len(live) > _MOST_NUMBERS:
-        raise InputError(f"{model.name} has {len(live):,} states. The limits are {MOST_STATES:,}, and {_MOST_NUMBERS:,} numbers drawn.")
+        raise InputError(
+            f"{model.name} has {len(live):,} states. The limit is {MOST_STATES:,}, and {_MOST_NUMBERS:,} numbers in all"
+            " the draws."
+        )
     own = model.objective.discount if model.objective else 1.0
     objective = Objective((own if own < 1 else 0.95) if discount is None else discount)
     if objective.discount == 1:
@@ -107,14 +115,18 @@ def infer_reward(
         if out is not None:
             settings = {"command": "infer-reward", "environment_identity": model.identity, "objective": str(objective)}
             numbers = {"rationality": rationality, "prior_sd": prior_sd, "chains": chains, "seed": seed}
-            folder = stack.enter_context(RunFolder(out, settings | numbers | {"log_identity": hashlib.sha256(counts.tobytes()).hexdigest()}))
+            folder = stack.enter_context(
+                RunFolder(out, settings | numbers | {"log_identity": hashlib.sha256(counts.tobytes()).hexdigest()})
+            )
         hosts = stack.enter_context(open_backend(backend, address, size := min(workers, chains)))
         arguments = hosts.share(model), counts, objective.discount, float(rationality * prior_sd), seed
         team = stack.enter_context(contextlib.closing(Team(hosts, "Worker", Chains, lambda _: arguments, size)))
         team.ask("prepare", [()] * size)
         with stopwatch() as elapsed:
             calls = [(chain, max(200, draws // 2), draws) for chain in range(chains)]
-            samples = prior_sd * np.array([one for i in range(0, chains, size) for one in team.ask("run", calls[i : i + size])])
+            samples = prior_sd * np.array(
+                [one for i in range(0, chains, size) for one in team.ask("run", calls[i : i + size])]
+            )
             result = _result(model, objective, counts, samples, prior_sd, elapsed)
         if out is not None:
             result.save(folder)
@@ -130,20 +142,28 @@ def _shown(path: Path, columns: Columns, model: MDP) -> Floats:
         raise InputError(f"{sheet.name} shows no action.")
     sheet.require(columns.state[0], (state < 0) & (action >= 0))
     found = []
-    for kind, cells, names, space in (("state", state, states.labels(), model.states), ("action", action, actions, model.actions)):
+    for kind, cells, names, space in (
+        ("state", state, states.labels(), model.states),
+        ("action", action, actions, model.actions),
+    ):
         index = np.array([-1 if (at := space.find(name)) is None else at for name in names])[cells[rows]]
         if (index < 0).any():
             row = int(rows[index.argmin()])
             raise InputError(f"{sheet.where(row)}: {unknown(kind, names[int(cells[row])], space.labels())}")
         found.append(index)
-    keys, wanted = model.pair_state.astype(np.int64) * model.actions.size + model.action, found[0] * model.actions.size + found[1]
+    keys, wanted = (
+        model.pair_state.astype(np.int64) * model.actions.size + model.action,
+        found[0] * model.actions.size + found[1],
+    )
     pair = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
     if (wrong := keys[pair] != wanted).any():
         raise sheet.error(int(rows[wrong.argmax()]), "that action is not legal in that state")
     return np.bincount(pair, minlength=len(keys)).astype(float)
 
 
-def _result(model: MDP, objective: Objective, counts: Floats, samples: Floats, prior_sd: float, elapsed: Any) -> Inference:
+def _result(
+    model: MDP, objective: Objective, counts: Floats, samples: Floats, prior_sd: float, elapsed: Any
+) -> Inference:
     live, pooled = model.live_states, samples.reshape(-1, samples.shape[2])
     env = Described(dataclasses.replace(model.description, costs=False), model)
 
@@ -157,7 +177,9 @@ def _result(model: MDP, objective: Objective, counts: Floats, samples: Floats, p
 
     apprentice = planner.plan(paying(pooled.mean(axis=0)), objective)
     spaced = pooled[np.linspace(0, len(pooled) - 1, credible.draws_for(len(model.next_state))).astype(int)]
-    uncertainty = credible.from_models(map(paying, spaced), Task(model.states, model.actions, objective), len(model.next_state))
+    uncertainty = credible.from_models(
+        map(paying, spaced), Task(model.states, model.actions, objective), len(model.next_state)
+    )
     r_hat, size = float(diagnostics.r_hat(samples).max()), float(diagnostics.effective_size(samples).min())
     vague = [model.states.label(state) for state in live[pooled.std(axis=0) > _LITTLE_LEARNED * prior_sd].tolist()]
     shift = "" if model.terminal is not None else ", nor a constant added to every reward"

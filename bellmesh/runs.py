@@ -1,6 +1,5 @@
 """The result of `train`."""
 
-from .agents.learner import Uncertainty
 import dataclasses
 import math
 from collections.abc import Mapping
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .agents.learner import Estimate, Task, rms_error
+from .agents.learner import Estimate, Task, Uncertainty, rms_error
 from .agents.planning import planner
 from .agents.policy import Policy
 from .agents.policy_sources import tabulated
@@ -127,15 +126,19 @@ def estimate_of(agent: Agent, learner: Any, task: Task, env: Environment) -> Est
         return found
     own = agent.options.get("features")
     controller = found.controller if isinstance(own, str | None) else dataclasses.replace(found.controller, code=own)
-    if found.actions is None and env.model and (table := tabulated(controller, env.model, env.model.states.size)):
-        if len(table.action) == table.states:
-            found = dataclasses.replace(found, actions=table.action)
+    table = tabulated(controller, env.model, env.model.states.size) if found.actions is None and env.model else None
+    if table and (np.diff(table.first) == 1).all():
+        found = dataclasses.replace(found, actions=table.action)
     return dataclasses.replace(found, controller=controller)
 
 
 def learned_fields(env: Environment, estimate: Estimate, uncertainty: Uncertainty | None) -> dict[str, Any]:
     """The fields of `Tables`."""
-    own = {"env": env, "controller": estimate.controller, "states": None if estimate.values is None else estimate.states}
+    own = {
+        "env": env,
+        "controller": estimate.controller,
+        "states": None if estimate.values is None else estimate.states,
+    }
     return own | table_fields(env, estimate.values, estimate.actions) | uncertainty_fields(env, uncertainty)
 
 

@@ -1,22 +1,17 @@
 """`serve-agent` and `export-log`: let a live system ask for actions, and read back what happened."""
 
-import json
-from .runs import learned_fields
-from .core.spaces import Box
-from .agents.policy_sources import load_followed
-from .agents.controller import Controller
-from .runs import estimate_of
-from .results import uncertainty_fields
 import contextlib
 import dataclasses
+import json
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from .agents import state as learner_state
+from .agents.controller import Controller
 from .agents.learner import Task
-from .agents.policy_sources import load_policy
+from .agents.policy_sources import load_followed, load_policy
 from .agents.registry import Agent
 from .core.arrays import Arrays, prefixed, under
 from .core.errors import InputError
@@ -24,10 +19,11 @@ from .core.files import read_arrays, replacing
 from .core.objective import choose_objective
 from .core.options import in_range
 from .core.space_text import parse_space
-from .core.spaces import Tuple
+from .core.spaces import Box, Tuple
 from .envs.environment import MAX_LANES, Described, Description, Environment
 from .proto import agent_pb2_grpc as rpc
-from .results import Tables, table_fields
+from .results import Tables
+from .runs import estimate_of, learned_fields
 from .server.agent.desk import Desk, Policies
 from .server.agent.export import export
 from .server.agent.journal import Journal
@@ -113,11 +109,15 @@ def serve_agent(
         seed,
     )
     learner = None if frozen else Agent.named(agent, agent_options)
-    task = Task(observations, choices, objective, "online", max_episodes, seed=seed, known=learner and learner.knowledge_of(env))
+    task = Task(
+        observations, choices, objective, "online", max_episodes, seed=seed, known=learner and learner.knowledge_of(env)
+    )
     if learner and learner.cls.needs.passive:
         if baseline is None or explore_share:
             raise InputError(f"{learner.name} learns the values of a --baseline, with no share that explores.")
-        task = dataclasses.replace(task, policy=load_followed(baseline if isinstance(choices, Box) else "uniform", env, objective))
+        task = dataclasses.replace(
+            task, policy=load_followed(baseline if isinstance(choices, Box) else "uniform", env, objective)
+        )
     if learner:
         learner.build(task)
     settings = {
@@ -143,7 +143,11 @@ def serve_agent(
 
         def new_desk() -> Desk:
             if learner is None:
-                return Desk(observations, choices, Playing(served, max_episodes, seed) if isinstance(served, Controller) else None)
+                return Desk(
+                    observations,
+                    choices,
+                    Playing(served, max_episodes, seed) if isinstance(served, Controller) else None,
+                )
             loaded = learner_state.load(learner.build(task), start)
             return Desk(observations, choices, Learning(loaded, task, learner.cls.needs.longest_round))
 
@@ -185,7 +189,11 @@ def _learned_in(run: Path, settings: dict[str, Any]) -> Arrays:
                 f"{run} has the {key} {stored.get(key)}, not {settings[key]}. With --frozen, any policy can be served."
             )
     shaping = ("features", "resolution", "tilings", "hidden", "history")
-    if differing := [key for key in shaping if json.dumps(stored["agent_options"].get(key)) != json.dumps(settings["agent_options"].get(key), default=str)]:
+    if differing := [
+        key
+        for key in shaping
+        if json.dumps(stored["agent_options"].get(key)) != json.dumps(settings["agent_options"].get(key), default=str)
+    ]:
         raise InputError(f"{run} was learned with other {' and '.join(differing)}. Give the same -a options.")
     if (arrays := read_arrays(run / FINAL) or read_arrays(run / CHECKPOINT)) is None:
         raise InputError(f"{run} holds nothing that was learned.")
@@ -197,4 +205,6 @@ def _save(folder: RunFolder, env: Environment, task: Task, agent: Agent | None, 
         learner, about = desk.learning.learner, env.description
         folder.write_arrays(FINAL, prefixed("shared.", learner_state.shared(learner)))
         fields = learned_fields(env, estimate_of(agent, learner, task, env), learner.uncertainty(task))
-        Tables(environment=about.name, objective=str(task.objective), costs=about.costs, seconds=0.0, **fields).save(folder)
+        Tables(environment=about.name, objective=str(task.objective), costs=about.costs, seconds=0.0, **fields).save(
+            folder
+        )

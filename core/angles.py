@@ -31,4 +31,4 @@ def _series(x: float) -> float:
     """Taylor's series for the sine, for x within a quarter turn of 0, grouped so that its parts overlap in time."""
     t, a, b = _TERMS, x * x, x * x * x * x
     low = t[0] + t[1] * a + b * (t[2] + t[3] * a)
-    return x * (low + b * b * (t[4] + t[5] * a + b * (t[6] + t[7] * a) + b * b * (t[8] + t[9] * a)))
+    return float(x * (low + b * b * (t[4] + t[5] * a + b * (t[6] + t[7] * a) + b * b * (t[8] + t[9] * a))))

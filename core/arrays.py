@@ -45,6 +45,11 @@ def apart(value: T) -> T:
     return value._make(map(apart, value)) if hasattr(value, "_make") else value  # type: ignore[call-overload]
 
 
+def sums(index: Array, weights: Array | None, size: int = 0) -> Floats:
+    """The total weight at each index. With no weights, each is 1."""
+    return np.bincount(index, weights, size).astype(float, copy=False)
+
+
 def prefixed(prefix: str, arrays: Arrays) -> Arrays:
     return {prefix + name: array for name, array in arrays.items()}
 

@@ -40,7 +40,9 @@ def member(vectors: Array | None, index: int) -> Any:
 
 @overload(member, **_VIEW)  # type: ignore[untyped-decorator]
 def _member(vectors: Any, index: Any) -> Any:
-    return (lambda vectors, index: index) if isinstance(vectors, types.NoneType) else lambda vectors, index: vectors[index]
+    return (
+        (lambda vectors, index: index) if isinstance(vectors, types.NoneType) else lambda vectors, index: vectors[index]
+    )
 
 
 def write(array: Array, lane: int, value: Any) -> None:

@@ -100,6 +100,8 @@ class Coordinator:
             progress.own = [report.own for report in reports]
             progress.curve.append(row | {"seconds": time.perf_counter() - self._began})
             checkpoints.changed()
+        if isinstance(error, Divergence) and self._save and progress.steps:
+            raise Divergence(f"{error} The folder keeps the last good checkpoint.")
         if error and not interruption:
             raise error
 

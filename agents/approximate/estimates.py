@@ -27,7 +27,7 @@ def feature_matrix(function: Any, observations: Array) -> Any:
     """A sparse row of features for each observation."""
     from scipy import sparse
 
-    count, width = len(observations), function.features.index.shape[1]
+    count, width = len(observations), function.features.active.shape[1]
     index, value = np.empty((count, width), np.int64), np.empty((count, width))
     _list_features(function.features, observations, index, value)
     return sparse.csr_array(
@@ -86,4 +86,4 @@ def _list_features(features: Any, observations: Array, index: Array, value: Floa
     for i in range(len(index)):
         row = features.spare_row(0, read(observations, i))
         for j in range(index.shape[1]):
-            index[i, j], value[i, j] = features.index[row, j], features.value[row, j]
+            index[i, j], value[i, j] = features.active[row, j], features.value[row, j]

@@ -107,12 +107,12 @@ TABLE = Featuring("table")
 
 @part
 class Features(NamedTuple):
-    """Row `r` of `index` and `value` lists the active features of the observation in `seen[r]`."""
+    """Row `r` of `active` and `value` lists the active features of the observation in `seen[r]`."""
 
     scaler: Any
     basis: Any
     point: Scratch
-    index: Scratch
+    active: Scratch
     value: Scratch
     seen: Scratch
     is_held: Scratch
@@ -137,11 +137,11 @@ class Features(NamedTuple):
         return SLOTS * lane + 2
 
     def holds(self, row: int, observation: Any) -> bool:
-        return self.is_held[row] and same_row(self.seen, row, observation)  # type: ignore[no-any-return]
+        return self.is_held[row] and same_row(self.seen, row, observation)
 
     def encode(self, row: int, observation: Any) -> None:
         self.scaler.fill(observation, self.point)
-        self.basis.encode(observation, self.point, self.index[row], self.value[row])
+        self.basis.encode(observation, self.point, self.active[row], self.value[row])
         write(self.seen, row, observation)
         self.is_held[row] = self.scaler.is_ready()
 

@@ -1,5 +1,6 @@
 """Functions of the features that stand in for a `Table`: linear ones, and small networks."""
 
+import itertools
 import json
 import math
 from collections.abc import Mapping
@@ -19,8 +20,11 @@ from .features import Features, Featuring
 from .scaling import CALIBRATION_STEPS
 
 _MOST_WEIGHTS = 2**26
-_STEP_SIZES = {"linear": 0.3, "network": 0.05}
+_STEP_SIZE = 0.3
 _HALVING = 50_000.0
+_FIRST_SPREAD = 3.0
+# Left alone, the output layer takes nearly all of each step, and the hidden ones hardly learn.
+_HIDDEN_RATE = 30.0
 _DIVERGED = (
     "the values diverged. The likely cause is too large a step_size; or learning off-policy, as q-learning does, with "
     "features that generalise widely; or a discount of 1 where episodes need not end."
@@ -46,20 +50,21 @@ def from_recipe(recipe: Mapping[str, Any], code: Any, observations: Space, colum
 
 
 def function_of(features: Features, columns: int, pace: "Pace", seed: int) -> Any:
-    values, hidden = np.zeros((len(features.index), columns)), json.loads(features.recipe.tobytes())["hidden"]
+    values, hidden = np.zeros((len(features.active), columns)), json.loads(features.recipe.tobytes())["hidden"]
     for units in hidden:
         in_range("hidden", units, 1, 4096)
     widths = np.array([features.size, *hidden, columns], np.int64)
-    if (size := int(widths[:-1] @ widths[1:] + widths[2:].sum())) > _MOST_WEIGHTS:
+    if (size := int((widths[:-1] + bool(hidden)) @ widths[1:])) > _MOST_WEIGHTS:
         raise InputError(f"These features would need {size:,} weights; the limit is {_MOST_WEIGHTS:,}.")
     if not hidden:
         return Linear(features, pace, np.zeros(size), values)
     rng = np.random.default_rng([seed, columns])
-    layers = [rng.normal(0, 2 / math.sqrt(widths[0]), widths[0] * widths[1])]
-    for inputs, outputs in zip(widths[1:-1], widths[2:], strict=True):
-        layers.append(rng.normal(0, 1 / math.sqrt(inputs), (inputs + 1) * outputs))
-    layers[-1][:] = 0
-    kept = np.zeros((len(values), widths[1:].sum()))
+    spreads = [_FIRST_SPREAD, *[1.0] * (len(hidden) - 1), 0.0]
+    layers = [
+        rng.normal(0, spread / math.sqrt(inputs), (inputs + 1) * outputs)
+        for spread, (inputs, outputs) in zip(spreads, itertools.pairwise(widths), strict=True)
+    ]
+    kept = np.zeros((len(values), widths[1:-1].sum()))
     return Network(features, pace, np.concatenate(layers), values, widths, kept, np.zeros(kept.shape[1]))
 
 
@@ -78,11 +83,7 @@ class Pace(NamedTuple):
 
     @classmethod
     def of(cls, task: Task, stepping: Stepping, kind: Any, initial: float = 0.0) -> "Pace":
-        step_size = (
-            _STEP_SIZES["network" if kind == "network" else "linear"]
-            if stepping.step_size is None
-            else stepping.step_size
-        )
+        step_size = _STEP_SIZE if stepping.step_size is None else stepping.step_size
         in_range("step_size", step_size, 1e-12, 1e6)
         in_range("step_halving", halving := stepping.step_halving or _HALVING, 1)
         slowing = 0.0 if stepping.step_size or stepping.memory else 3 / halving / task.workers
@@ -153,7 +154,7 @@ class Linear(NamedTuple):
     values: Scratch
 
     def evaluate(self, row: int, weights: Floats) -> None:
-        index, value, columns = self.features.index[row], self.features.value[row], self.values.shape[1]
+        index, value, columns = self.features.active[row], self.features.value[row], self.values.shape[1]
         for column in range(columns):
             total = self.pace.initial
             for i in range(len(index)):
@@ -162,7 +163,7 @@ class Linear(NamedTuple):
 
     def nudge(self, row: int, column: int, change: float) -> None:
         """Make the smallest change to the weights that moves an output by `change`."""
-        index, value, length = self.features.index[row], self.features.value[row], 1e-12
+        index, value, length = self.features.active[row], self.features.value[row], 1e-12
         for i in range(len(index)):
             length += value[i] * value[i]
         for i in range(len(index)):
@@ -173,7 +174,7 @@ class Linear(NamedTuple):
 class Network(NamedTuple):
     """Layers of x / sqrt(1 + x^2), then a linear one.
 
-    A layer has a row of weights for each input and then one of biases. The first layer's is its constant feature.
+    A hidden layer has a row of biases, then a row of weights for each input. An output has its bias, then its weights.
     """
 
     features: Features
@@ -186,56 +187,71 @@ class Network(NamedTuple):
     """Of one output, by each unit's input."""
 
     def evaluate(self, row: int, weights: Floats) -> None:
-        inputs, units, last = self.features.value[row], self.units[row], len(self.widths) - 1
-        at = first = 0
-        for layer in range(1, last + 1):
+        inputs, units, at, first = self.features.value[row], self.units[row], 0, 0
+        for layer in range(1, len(self.widths) - 1):
             width = self.widths[layer]
             out = units[first : first + width]
-            out[:] = 0.0
-            for i in range(len(inputs) + (layer > 1)):
-                x, line = inputs[i] if i < len(inputs) else 1.0, weights[at : at + width]
-                for j in range(width):
-                    out[j] += x * line[j]
+            for j in range(width):
+                out[j] = weights[unsigned(at + j)]
+            for x in inputs:
                 at += width
-            for j in range(width if layer < last else 0):
+                for j in range(width):
+                    out[j] += x * weights[unsigned(at + j)]
+            for j in range(width):
                 out[j] /= math.sqrt(1 + out[j] * out[j])
-            inputs, first = out, first + width
-        for column in range(len(inputs)):
-            self.values[row, column] = self.pace.initial + self.pace.unit[0] * inputs[column]
+            inputs, first, at = out, first + width, at + width
+        for column in range(self.values.shape[1]):
+            total = weights[unsigned(at)]
+            for i in range(len(inputs)):
+                total += inputs[i] * weights[unsigned(at + 1 + i)]
+            self.values[row, column], at = self.pace.initial + self.pace.unit[0] * total, at + 1 + len(inputs)
 
     def nudge(self, row: int, column: int, change: float) -> None:
-        """Step along the output's gradient, by as much as moves it by `change` to first order."""
-        self.descend(row, change / self.pace.unit[0] / self.backpropagate(row, column))
+        """Move an output by `change`, to first order, along its gradient stretched in the hidden layers."""
+        self.descend(row, column, change / self.pace.unit[0] / self.backpropagate(row, column))
+
+    def output_at(self, column: int) -> int:
+        return int(len(self.weights) - (self.widths[-1] - column) * (self.widths[-2] + 1))
 
     def backpropagate(self, row: int, column: int) -> float:
-        """Fill in `slopes`, and return the squared length of the gradient."""
-        units, slopes, end, at = self.units[row], self.slopes, len(self.slopes), len(self.weights)
-        slopes[end - self.widths[-1] :] = 0.0
-        slopes[end - self.widths[-1] + column] = 1.0
-        length, above = 0.0, 1.0
-        for layer in range(len(self.widths) - 1, 1, -1):
-            width, inputs = self.widths[layer], self.widths[layer - 1]
-            end, at, size, below = end - width, at - (inputs + 1) * width, 1.0, 0.0
-            for i in range(inputs):
-                x, total = units[unsigned(end - inputs + i)], 0.0
-                for j in range(width):
-                    total += self.weights[unsigned(at + i * width + j)] * slopes[unsigned(end + j)]
-                total *= (1 - x * x) * math.sqrt(max(0.0, 1 - x * x))
-                slopes[unsigned(end - inputs + i)], size, below = total, size + x * x, below + total * total
-            length, above = length + size * above, below
+        """Fill in `slopes`, and return the gradient's product with its stretched self."""
+        units, slopes, end, at = self.units[row], self.slopes, len(self.slopes), self.output_at(0)
+        length, above, output = 0.0, 1.0, self.output_at(column) + 1
+        for layer in range(len(self.widths) - 2, 0, -1):
+            width, wider = self.widths[layer], self.widths[layer + 1]
+            own, out, size, below = slopes[end - width : end], units[end - width : end], 1.0, 0.0
+            if end == len(slopes):
+                for i in range(width):
+                    own[i] = self.weights[unsigned(output + i)]
+            else:
+                at -= (width + 1) * wider
+                for i in range(width):
+                    total = 0.0
+                    for j in range(wider):
+                        total += self.weights[unsigned(at + (i + 1) * wider + j)] * slopes[unsigned(end + j)]
+                    own[i] = total
+            for i in range(width):
+                flat = abs(1 - out[i] * out[i])
+                own[i] *= flat * math.sqrt(flat)
+                size, below = size + out[i] * out[i], below + own[i] * own[i]
+            length, above, end = length + size * above, _HIDDEN_RATE * below, end - width
         for x in self.features.value[row]:
             length += x * x * above
-        return length
+        return length + above
 
-    def descend(self, row: int, by: float) -> None:
+    def descend(self, row: int, column: int, by: float) -> None:
         """Add `by` times the gradient in `slopes` to the weights."""
-        inputs, at, first = self.features.value[row], 0, 0
-        for layer in range(1, len(self.widths)):
+        inputs, weights, at, first = self.features.value[row], self.weights, 0, 0
+        for layer in range(1, len(self.widths) - 1):
             width = self.widths[layer]
             slopes = self.slopes[first : first + width]
-            for i in range(len(inputs) + (layer > 1)):
-                x, line = by * (inputs[i] if i < len(inputs) else 1.0), self.weights[at : at + width]
+            for i in range(len(inputs) + 1):
+                x = _HIDDEN_RATE * by * (inputs[i - 1] if i else 1.0)
                 for j in range(width):
-                    line[j] += x * slopes[j]
+                    weights[unsigned(at + j)] += x * slopes[j]
                 at += width
             inputs, first = self.units[row, first : first + width], first + width
+        at = self.output_at(column)
+        weights[at] += by
+        for i in range(len(inputs)):
+            weights[unsigned(at + 1 + i)] += by * inputs[i]

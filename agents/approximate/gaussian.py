@@ -19,6 +19,7 @@ from . import estimates
 from .features import Featuring
 from .functions import Pace, function_of, values_for
 
+_STEP_SIZE = 0.15
 _ERROR_MEMORY = 1000
 _MOST_REPEATS = 5.0
 
@@ -44,8 +45,7 @@ class GaussianActor(NamedTuple):
     @classmethod
     def of(cls, task: Task, featuring: Featuring, acting: Acting) -> "GaussianActor":
         assert isinstance(task.actions, Box)
-        kind = featuring.kind(task.observations)
-        step_size = acting.actor_step_size or (0.005 if kind == "network" else 0.05)
+        step_size = _STEP_SIZE if acting.actor_step_size is None else acting.actor_step_size
         in_range("actor_step_size", step_size, 1e-12, 1)
         in_range("noise", acting.noise, 1e-9)
         features, pace = featuring.build(task.observations, task.lanes), Pace.fixed(task, step_size)

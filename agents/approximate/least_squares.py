@@ -47,7 +47,7 @@ class Equations(NamedTuple):
             if not step.terminated:
                 add_outer(self.matrix, function, row, column, next_row, next_column, -self.discount)
             add_scaled(self.vector, function, row, column, step.reward)
-            index, value = function.features.index[row], function.features.value[row]
+            index, value = function.features.active[row], function.features.value[row]
             for i in range(len(index)):
                 self.activity[column * function.features.size + index[i]] += value[i] ** 2
 
@@ -101,14 +101,14 @@ def add_outer(
 ) -> None:
     """The matrix is laid out by column, then feature."""
     features = function.features
-    for i in range(features.index.shape[1]):
-        line = matrix[unsigned(column * features.size + features.index[row, i])]
+    for i in range(features.active.shape[1]):
+        line = matrix[unsigned(column * features.size + features.active[row, i])]
         add_scaled(line, function, other, other_column, scale * features.value[row, i])
 
 
 @kernel(fastmath=True)
 def add_scaled(vector: Floats, function: Linear, row: int, column: int, scale: float) -> None:
-    index, value, size = function.features.index[row], function.features.value[row], function.features.size
+    index, value, size = function.features.active[row], function.features.value[row], function.features.size
     block = vector[column * size : (column + 1) * size]
     if len(index) == size:
         for j in range(size):
@@ -160,7 +160,7 @@ class LSPI(NamedTuple):
     It keeps sums and no steps, so those made under earlier policies fade: a share `keep` outlasts each round.
     """
 
-    q: Linear
+    q: Any
     equations: Equations
     explore: Any
     keep: float

@@ -14,7 +14,7 @@ _GENERATION, _SIGMA = range(2)
 
 @part
 class Strategy(NamedTuple):
-    """CMA-ES (Hansen and Ostermeier, 2001), or with no covariance a plain strategy on ranks (Salimans and others, 2017)."""
+    """CMA-ES (Hansen and Ostermeier, 2001), or a plain strategy on ranks (Salimans and others, 2017)."""
 
     mean: Derived
     covariance: Derived

@@ -38,7 +38,7 @@ class Tuning:
                 raise InputError(f"The range of {name} must rise from one number to another, not {ends}.")
         if not found:
             raise InputError("Name a parameter to tune.")
-        return cls(code, found)  # type: ignore[arg-type]
+        return cls(code, found)
 
     def parameters(self, point: Floats) -> dict[str, float]:
         """Each coordinate runs over its range from -1 to 1, and is reflected beyond."""

@@ -92,7 +92,7 @@ class BayesianActorCritic(NamedTuple):
     def uncertainty(self, task: Task) -> Uncertainty:
         mean, variance = self.advantages()
         chances = credible.from_gaussians(mean, np.sqrt(variance), self.tries > 0, task.seed).probability_best
-        values, margin = self.estimate(task).values, credible.Z_95 * self.critic.deviations()[:, 0]
+        values, margin = np.asarray(self.estimate(task).values), credible.Z_95 * self.critic.deviations()[:, 0]
         return Uncertainty(values - margin, values + margin, chances)
 
 

@@ -59,7 +59,9 @@ class BAMCP(NamedTuple):
         parts = parts_for(task, believing, Exploring(), memory, None, 1)
         tree = Tree.of(task.choices, simulations, depth, parts[2].discount, width)
         room = np.zeros(3, np.int64), np.zeros((math.prod(task.shape), 3), np.int64), np.zeros((depth, 2), np.int64)
-        return cls._make((*parts, tree, *room, np.zeros(math.prod(task.shape)), np.zeros(len(parts[2].v)), float(bonus)))
+        return cls._make(
+            (*parts, tree, *room, np.zeros(math.prod(task.shape)), np.zeros(len(parts[2].v)), float(bonus))
+        )
 
     def replan(self, rng: Stream) -> None:
         self.posterior.sketch(self.sketch, rng, False, False)
@@ -77,7 +79,10 @@ class BAMCP(NamedTuple):
             posterior.prior_weight(),
             self.place,
             self.urns,
-            self.trail, self.luck, self.means, state,
+            self.trail,
+            self.luck,
+            self.means,
+            state,
             layer,
             has_horizon,
         )
@@ -142,8 +147,15 @@ class _Imagined(NamedTuple):
             target = sketch.pick(pair, draw / known)
         layer = unsigned((self.layer + depth) * self.has_horizon)
         now, later = self.planner.v[layer], self.planner.v[unsigned(layer + self.has_horizon)]
-        usual, luck = sketch.expected(pair, later, self.means[unsigned(layer + self.has_horizon)]), self.luck[pair] * (taken > 0)
-        advantage = sketch.reward[pair] + self.planner.discount * (usual + luck / (known + taken)) - now[read(self.place, _STATE)]
+        usual, luck = (
+            sketch.expected(pair, later, self.means[unsigned(layer + self.has_horizon)]),
+            self.luck[pair] * (taken > 0),
+        )
+        advantage = (
+            sketch.reward[pair]
+            + self.planner.discount * (usual + luck / (known + taken))
+            - now[read(self.place, _STATE)]
+        )
         self.trail[depth, 0], self.trail[depth, 1], self.luck[pair] = target, urn[_LATEST], luck + later[target] - usual
         urn[_LAST_RUN], urn[_TAKEN], urn[_LATEST] = self.place[_RUN], taken + 1, depth
         self.place[_STATE], self.place[_DEPTH] = target, depth + 1

@@ -50,9 +50,8 @@ def from_gaussians(mean: Floats, deviation: Floats, is_known: Flags, seed: int) 
 
 def from_samples(mean: Floats, deviation: Floats, samples: Floats, is_known: Flags) -> Uncertainty:
     """The same where the beliefs are not independent."""
-    return around(
-        np.where(is_known, mean, -np.inf), deviation, sum(_best(np.where(is_known, one, -np.inf)) for one in samples)
-    )  # type: ignore[arg-type]
+    wins = np.sum([_best(np.where(is_known, one, -np.inf)) for one in samples], axis=0)
+    return around(np.where(is_known, mean, -np.inf), deviation, wins)
 
 
 def around(known: Floats, deviation: Floats, wins: Floats) -> Uncertainty:

@@ -8,7 +8,7 @@ from ...core.arrays import Floats
 def r_hat(draws: Floats) -> Floats:
     """Near 1 if the halves of the chains agree."""
     within, pooled = _variances(_halves(draws))
-    return np.sqrt(pooled / np.maximum(within, 1e-300))  # type: ignore[no-any-return]
+    return np.sqrt(pooled / np.maximum(within, 1e-300))
 
 
 def effective_size(draws: Floats) -> Floats:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...core.arrays import Floats, Ints
+from ...core.arrays import Floats, Ints, sums
 from ...core.objective import Objective
 from ...envs.building import from_transitions
 from ...envs.files.log_csv import Log, compact
@@ -49,11 +49,11 @@ class Evidence:
         outcome, count = compact(keys, states * actions * (states + 2))
         distinct = np.empty(count, np.int64)
         distinct[outcome] = keys
-        times, paid, squares = (np.bincount(outcome, weights, count).astype(float) for weights in (None, log.reward, log.reward**2))
+        times, paid, squares = (sums(outcome, weights, count) for weights in (None, log.reward, log.reward**2))
         key, target = np.divmod(distinct, states + 2)
         every = np.union1d(key, np.append(wanted, states * actions))
         pair = np.searchsorted(every, key)
-        visits, mean = np.bincount(pair, times, len(every)), paid.sum() / times.sum()
+        visits, mean = sums(pair, times, len(every)), paid.sum() / times.sum()
         reward = np.divide(np.bincount(pair, paid, len(every)), visits, out=np.full(len(every), mean), where=visits > 0)
         leak = np.where(visits[:-1] > 0, _LEAK * (objective.kind != "discounted"), 1.0)
         anywhere = np.bincount(target, times, states + 2)
@@ -62,7 +62,12 @@ class Evidence:
         weight = np.concatenate([times, leak, anywhere])
         owner, after, weight = (array[weight > 0] for array in (owner, after, weight))
         model = from_transitions(
-            *(every[owner] // actions, every[owner] % actions, after % (states + 1), weight / np.bincount(owner, weight)[owner]),
+            *(
+                every[owner] // actions,
+                every[owner] % actions,
+                after % (states + 1),
+                weight / np.bincount(owner, weight)[owner],
+            ),
             reward[owner],
             terminal=after > states,
             states=states + 1,
@@ -70,18 +75,31 @@ class Evidence:
             name=log.name,
             start=np.bincount(log.starts, minlength=states + 1) / len(log.starts),
         )
-        return cls(model, objective, visits, pair, target, times, paid, squares, float(log.reward.min()), float(log.reward.max()))
+        return cls(
+            model,
+            objective,
+            visits,
+            pair,
+            target,
+            times,
+            paid,
+            squares,
+            float(log.reward.min()),
+            float(log.reward.max()),
+        )
 
     def doubt(self, values: Floats) -> Floats:
         """The posterior standard deviation of each pair's reward plus next value. It is 0 for a pair not seen."""
         ahead = self.objective.discount * np.append(values, 0.0)[self.target]
         count = np.maximum(1, self.visits)
         ahead -= (np.bincount(self.pair, self.paid + self.times * ahead, len(count)) / count)[self.pair]
-        scatter = np.maximum(0, np.bincount(self.pair, self.squares + 2 * ahead * self.paid + self.times * ahead**2, len(count)))
+        scatter = np.maximum(
+            0, np.bincount(self.pair, self.squares + 2 * ahead * self.paid + self.times * ahead**2, len(count))
+        )
         freedom = np.maximum(0, self.visits - 1)
         usual = scatter.sum() / freedom.sum() if freedom.any() else (self.most - self.least) ** 2
         variance = (scatter + _NOISE_STRENGTH * usual) / (freedom + _NOISE_STRENGTH) / count
-        return np.where(self.visits > 0, np.sqrt(variance), 0.0)  # type: ignore[no-any-return]
+        return np.where(self.visits > 0, np.sqrt(variance), 0.0)
 
     def following(self, weights: Floats) -> "Chain":
         return Chain(self, weights, self.mixed(weights))
@@ -93,7 +111,7 @@ class Evidence:
         return dataclasses.replace(
             self.model,
             first_pair=np.arange(states + 1),
-            action=np.zeros(states),
+            action=np.zeros(states, np.int32),
             reward=problem.reward,
             first_outcome=problem.first_outcome,
             next_state=np.where(ends, 0, problem.next_state),
@@ -113,10 +131,12 @@ class Chain:
 
     def worth(self, rewards: Floats, share: float = 1e-7) -> planner.Plan:
         """With these rewards for the pairs, to within a `share` of the largest."""
-        own = np.bincount(self.evidence.model.pair_state, self.weights * rewards, self.model.states.size)
+        own = sums(self.evidence.model.pair_state, self.weights * rewards, self.model.states.size)
         tolerance = share * float(np.abs(own).max()) + 1e-290
         return planner.plan(dataclasses.replace(self.model, reward=own), self.evidence.objective, tolerance=tolerance)
 
     def q_values(self) -> Floats:
         model = self.evidence.model
-        return Problem.of(model).q_values(np.append(self.worth(model.reward).values, 0.0), self.evidence.objective.discount)
+        return Problem.of(model).q_values(
+            np.append(self.worth(model.reward).values, 0.0), self.evidence.objective.discount
+        )

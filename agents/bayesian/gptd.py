@@ -192,7 +192,7 @@ class GPSarsa(NamedTuple):
     The sums made under earlier policies fade: a share `keep` outlasts each round.
     """
 
-    q: Linear
+    q: Any
     process: Process
     explore: Any
     keep: float

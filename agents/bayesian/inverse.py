@@ -57,7 +57,9 @@ class Density(NamedTuple):
             for pair in problem.pairs(state):
                 self.odds[pair] /= spread
                 total += self.shown[pair] * self.sharpness * (self.ahead[pair] - self.ahead[best])
-                pull = self.sharpness * (self.shown[pair] - count * self.odds[pair]) + self.rewards[i] * (np.int64(pair) == best)
+                pull = self.sharpness * (self.shown[pair] - count * self.odds[pair]) + self.rewards[i] * (
+                    np.int64(pair) == best
+                )
                 for outcome in problem.outcomes(pair):
                     self.slope[problem.next_state[outcome]] += self.discount * pull * problem.probability[outcome]
             total -= count * math.log(spread)
@@ -67,7 +69,9 @@ class Density(NamedTuple):
 
 
 @kernel(fastmath=True)
-def _leap(density: Density, root: Floats, point: Floats, work: Floats, size: float, leaps: int, counters: Seeds) -> float:
+def _leap(
+    density: Density, root: Floats, point: Floats, work: Floats, size: float, leaps: int, counters: Seeds
+) -> float:
     """Move `point` along a trajectory. Returns the gain in the log of the density and of the momentum's."""
     momentum, gradient = work[0], work[1]
     gain = -density.at(point, gradient)
@@ -99,14 +103,30 @@ class Chains:
         from scipy import sparse
 
         problem, live, self._seed, self._beat = Problem.of(model), model.live_states, seed, 0
-        by_pair = np.array(shown), np.zeros(problem.size), np.zeros(problem.size), np.zeros(len(shown)), np.zeros(len(shown))
-        self._density = Density(problem, live, *by_pair, np.zeros(len(live), np.int64), np.zeros(len(live)), discount, sharpness)
+        by_pair = (
+            np.array(shown),
+            np.zeros(problem.size),
+            np.zeros(problem.size),
+            np.zeros(len(shown)),
+            np.zeros(len(shown)),
+        )
+        self._density = Density(
+            problem, live, *by_pair, np.zeros(len(live), np.int64), np.zeros(len(live)), discount, sharpness
+        )
         outcomes = problem.probability, problem.next_state.astype(np.int64), problem.first_outcome.astype(np.int64)
         self._moves = discount * sparse.csr_array(outcomes, (len(shown), problem.size))[:, live]
         self._dense = self._moves.toarray() if len(live) <= 200 else None
         self._owner, self._is_stopping = np.searchsorted(live, model.pair_state), False
         self._jacobians: dict[bytes, float] = {}
-        _leap(self._density, np.eye(len(live)), np.zeros(len(live)), np.zeros((2, len(live))), 0.0, 0, np.zeros(1, np.uint64))
+        _leap(
+            self._density,
+            np.eye(len(live)),
+            np.zeros(len(live)),
+            np.zeros((2, len(live))),
+            0.0,
+            0,
+            np.zeros(1, np.uint64),
+        )
 
     def run(self, chain: int, warm_up: int, draws: int) -> Floats:
         """The rewards at each draw. While it warms up, it fits its steps to the posterior's shape."""
@@ -120,7 +140,7 @@ class Chains:
         for step in range(warm_up + draws):
             if self._is_stopping:
                 break
-            proposal, leaps = point.copy(), int(rng.integers(1, 2 + min(_LONGEST, 4 / size)))
+            proposal, leaps = point.copy(), int(rng.integers(1, 2 + int(min(_LONGEST, 4 / size))))
             gain = _leap(density, root, proposal, work, size * rng.uniform(0.7, 1.2), leaps, counters)
             after = self._jacobian() if gain > -100 else 0.0
             chance = math.exp(min(0.0, gain + after - jacobian)) if gain > -100 else 0.0
@@ -171,15 +191,22 @@ class Chains:
         from scipy import sparse
 
         density, owner = self._density, self._owner
-        backup, counts = sparse.eye_array(len(density.live)) - self._moves[density.best], np.bincount(owner, density.shown)
+        backup, counts = (
+            sparse.eye_array(len(density.live)) - self._moves[density.best],
+            np.bincount(owner, density.shown),
+        )
         mean = sparse.csr_array((density.odds, (owner, np.arange(len(owner))))) @ self._moves
         centred = self._moves - mean[owner]
-        return backup.T @ backup + centred.T @ (centred * (density.sharpness**2 * counts[owner] * density.odds)[:, None])
+        return backup.T @ backup + centred.T @ (
+            centred * (density.sharpness**2 * counts[owner] * density.odds)[:, None]
+        )
 
 
 def _inverse_root(curvatures: list[Any]) -> Floats:
     """Lower triangular, with root' root as the covariance."""
     from scipy import linalg
 
-    mean = (sum(curvatures) / len(curvatures)).toarray()
-    return np.ascontiguousarray(linalg.solve_triangular(linalg.cholesky(mean, lower=True), np.eye(len(mean)), lower=True))
+    mean = (sum(curvatures[1:], curvatures[0]) / len(curvatures)).toarray()
+    return np.ascontiguousarray(
+        linalg.solve_triangular(linalg.cholesky(mean, lower=True), np.eye(len(mean)), lower=True)
+    )

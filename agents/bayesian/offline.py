@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from ...core.arrays import Flags, Floats, Ints
+from ...core.arrays import Flags, Floats, Ints, sums
 from ...core.errors import InputError
 from ...core.intervals import Interval
 from ...envs.model import MDP
@@ -42,7 +42,11 @@ class Worth:
     def ends(self) -> tuple[Floats, Floats, Floats]:
         """The estimate and its 95% interval. Flattery is hard to judge, so the low end allows for twice as much."""
         margin = stdtrit(len(self.errors), 0.975) * np.sqrt((self.errors**2).mean(axis=0))
-        return self.mean - self.flattery, self.mean - 2 * self.flattery - margin - self.below, self.mean + margin + self.above
+        return (
+            self.mean - self.flattery,
+            self.mean - 2 * self.flattery - margin - self.below,
+            self.mean + margin + self.above,
+        )
 
     def interval(self) -> Interval:
         return UNKNOWN if self.unknown > _MOST_UNKNOWN else Interval(*(float(end[0]) for end in self.ends()))
@@ -79,24 +83,42 @@ def improve(evidence: Evidence, fallback: Floats, least_visits: int, caution: fl
         drawn = np.where(evidence.visits > 0, q + doubt * one, -np.inf)
         wins += (drawn == np.maximum.reduceat(drawn, model.first_pair[:-1])[model.pair_state]) & (drawn > -np.inf)
     value = dataclasses.replace(value, flattery=np.maximum(0, np.mean(luck, axis=0)))
-    is_same = np.array_equal(weights, fallback)
-    apart = (0.0, 0.0) if is_same else (value.below + other.above, value.above + other.below)
-    gain = Worth(value.mean - other.mean, value.errors - other.errors, *np.broadcast_arrays(*apart, value.mean)[:2], value.flattery, max(value.unknown, other.unknown))  # type: ignore[call-arg,arg-type]
-    votes = np.bincount(model.pair_state, wins)[model.pair_state]
-    return Improvement(weights, value, other, gain, np.divide(wins, votes, out=np.full(len(wins), np.nan), where=votes > 0), is_supported)
+    differs = not np.array_equal(weights, fallback)
+    below, above = differs * (value.below + other.above), differs * (value.above + other.below)
+    unknown = max(value.unknown, other.unknown)
+    gain = Worth(value.mean - other.mean, value.errors - other.errors, below, above, differs * value.flattery, unknown)
+    votes = sums(model.pair_state, wins)[model.pair_state]
+    return Improvement(
+        weights,
+        value,
+        other,
+        gain,
+        np.divide(wins, votes, out=np.full(len(wins), np.nan), where=votes > 0),
+        is_supported,
+    )
 
 
 def _worth(chain: Chain, noise: Floats) -> Worth:
     evidence, model = chain.evidence, chain.evidence.model
     found = chain.worth(model.reward)
-    doubt, is_lacking = evidence.doubt(found.values), (evidence.visits == 0) & (model.pair_state < model.states.size - 1)
+    doubt, is_lacking = (
+        evidence.doubt(found.values),
+        (evidence.visits == 0) & (model.pair_state < model.states.size - 1),
+    )
     errors = np.array([_listed(chain.worth(doubt * one, _ROUGHLY)) for one in noise])
     exposure = np.abs(_listed(chain.worth(1.0 * is_lacking))) if (chain.weights * is_lacking).any() else 0 * errors[0]
     reached = np.append(found.values[:-1], [0.0] * (model.terminal is not None))
     guess, discount = model.reward[-1] + evidence.objective.discount * found.values[-1], evidence.objective.discount
     worst, best = evidence.least + discount * reached.min(), evidence.most + discount * reached.max()
     steps = chain.worth(np.append(np.ones(len(doubt) - 1), 0.0)).start_value
-    return Worth(_listed(found), errors, exposure * max(0, guess - worst), exposure * max(0, best - guess), 0 * exposure, exposure[0] / steps)
+    return Worth(
+        _listed(found),
+        errors,
+        exposure * max(0, guess - worst),
+        exposure * max(0, best - guess),
+        0 * exposure,
+        exposure[0] / steps,
+    )
 
 
 def _listed(found: planner.Plan) -> Floats:
@@ -124,22 +146,28 @@ class _Chooser:
             first_outcome=np.append(0, np.cumsum(counts)),
             next_state=np.append(mixed.next_state, model.next_state)[outcomes],
             probability=np.append(mixed.probability, model.probability)[outcomes],
-            terminal=None if model.terminal is None else np.append(*ends)[outcomes],  # type: ignore[call-overload]
+            terminal=None if model.terminal is None else np.concatenate(ends)[outcomes],
             outcome_reward=None,
         )
 
     def choose(self, rewards: Floats, doubt: Floats) -> Floats:
         model, fallback, pairs = self._evidence.model, self._safe.weights, self._pairs
         owner = model.pair_state
-        theirs = np.bincount(owner, (fallback * doubt) ** 2)[owner] - (fallback * doubt) ** 2
+        theirs = sums(owner, (fallback * doubt) ** 2)[owner] - (fallback * doubt) ** 2
         penalty = self._caution * np.sqrt(((1 - fallback) * doubt) ** 2 + np.maximum(0, theirs))
         # While choosing, a step outside the log pays the least that any has.
         hedged = np.where(self._evidence.visits > 0, rewards, self._evidence.least)
-        menu = np.append(np.bincount(owner, fallback * hedged), (hedged - penalty)[pairs])[self._order]
+        menu = np.append(sums(owner, fallback * hedged), (hedged - penalty)[pairs])[self._order]
         try:
-            picked = self._order[planner.plan(dataclasses.replace(self._menu, reward=menu), self._evidence.objective, tolerance=1e-5 * float(np.abs(menu).max() + 1e-290)).actions]
+            picked = self._order[
+                planner.plan(
+                    dataclasses.replace(self._menu, reward=menu),
+                    self._evidence.objective,
+                    tolerance=1e-5 * float(np.abs(menu).max() + 1e-290),
+                ).actions
+            ]
         except InputError:  # With discount 1, noise can make a loop seem to pay for ever.
             return fallback
         weights = fallback * (picked < model.states.size)[owner]
         weights[pairs[picked[picked >= model.states.size] - model.states.size]] = 1.0
-        return weights  # type: ignore[no-any-return]
+        return weights

@@ -1,7 +1,7 @@
 """Learning what the other players do, and responding to it."""
 
-import math
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -61,7 +61,17 @@ class BayesianOpponent(NamedTuple):
             exploring.greedy_unless_stated().rule(task),
         )
         numbers = float(mass), TOLERANCE * float(np.ptp(problem.reward))
-        return cls._make((np.zeros((own.shape[0], others)), np.zeros((len(_KEPT), own.shape[0], others)), np.zeros(len(_KEPT) + 1), np.zeros(others), *rules, *parts, *numbers))
+        return cls._make(
+            (
+                np.zeros((own.shape[0], others)),
+                np.zeros((len(_KEPT), own.shape[0], others)),
+                np.zeros(len(_KEPT) + 1),
+                np.zeros(others),
+                *rules,
+                *parts,
+                *numbers,
+            )
+        )
 
     def begin(self, lane: int) -> None:
         self.planner.age[lane] = 0

@@ -26,7 +26,7 @@ class BayesianQ(NamedTuple):
 
     @classmethod
     def build(
-        cls, task: Task, stepping: Stepping, choose: Literal["thompson", "information"] = "information"
+        cls, task: Task, stepping: Stepping, choose: Literal["thompson", "information"] = "thompson"
     ) -> "BayesianQ":
         rule = Exploring(epsilon=0.0).rule(task)
         return cls(Gaussians.of(task, stepping, task.choices), np.zeros(task.choices), rule, choose == "thompson")

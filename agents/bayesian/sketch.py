@@ -121,7 +121,7 @@ class Replanner(NamedTuple):
         discount = _HIGHEST_DISCOUNT if objective.kind == "total" else objective.discount
         schedule = (period, period, 0.0) if period else (usual, least, 1 / _STEPS_A_PLAN)
         kept = np.zeros(task.lanes, np.int64), np.array([2**62, 0, 0])
-        return cls(q, v, *kept, np.zeros(states + 1), Budget.of(task), discount, objective.average, *schedule)
+        return cls._make((q, v, *kept, np.zeros(states + 1), Budget.of(task), discount, objective.average, *schedule))
 
     def is_due(self, lane: int) -> bool:
         """Within an episode it waits longer, so that one plan is followed through."""

@@ -22,7 +22,7 @@ class Nodes(NamedTuple):
     state: Ints
     weight: Floats
     slots: Ints
-    count: Ints
+    used: Ints
     dense: Floats
 
     @classmethod
@@ -34,12 +34,12 @@ class Nodes(NamedTuple):
 
     def has_room(self) -> bool:
         return bool(
-            self.count[0] + 1 < len(self.first) and self.first[self.count[0]] + len(self.dense) <= len(self.state)
+            self.used[0] + 1 < len(self.first) and self.first[self.used[0]] + len(self.dense) <= len(self.state)
         )
 
     def find(self, states: Ints, weights: Floats) -> int:
         """The node of a belief that need not sum to 1. It is added if it is new."""
-        node, total, key = self.count[0], weights.sum(), np.uint64(0)
+        node, total, key = self.used[0], weights.sum(), np.uint64(0)
         begin = end = self.first[node]
         for i in range(len(states)):
             if (weights[i] / total) > NEGLIGIBLE:
@@ -56,7 +56,7 @@ class Nodes(NamedTuple):
         for entry in range(begin, end):
             self.dense[self.state[entry]] = 0.0
         if not self.slots[slot]:
-            self.slots[slot], self.first[node + 1], self.count[0] = node + 1, end, node + 1
+            self.slots[slot], self.first[node + 1], self.used[0] = node + 1, end, node + 1
         return signed(self.slots[slot] - 1)
 
     def matches(self, node: int, size: int) -> bool:
@@ -123,7 +123,7 @@ class Sawtooth(NamedTuple):
     drop: Floats
     """0 once a later point has replaced this one."""
     support: Seeds
-    count: Ints
+    used: Ints
     dense: Floats
 
     @classmethod
@@ -140,20 +140,20 @@ class Sawtooth(NamedTuple):
         return best
 
     def add(self, node: int, states: Ints, weights: Floats, value: float) -> int:
-        point = self.count[0]
+        point = self.used[0]
         self.node[point], self.drop[point] = node, dot(self.corner, states, weights) - value
-        self.support[point], self.count[0] = _signature(states), point + 1
+        self.support[point], self.used[0] = _signature(states), point + 1
         return signed(point)
 
     def bound(self, nodes: Nodes, states: Ints, weights: Floats, first: int, value: float) -> tuple[float, int]:
         """The bound from the points from `first` on, if it is below `value`. Also returns the work done."""
-        if first == self.count[0]:
+        if first == self.used[0]:
             return value, 1
         plane, total, missing = dot(self.corner, states, weights), weights.sum(), ~_signature(states)
-        best, work = max(0.0, plane - value), 4 * len(states) + self.count[0] - first
+        best, work = max(0.0, plane - value), 4 * len(states) + self.used[0] - first
         for i in range(len(states)):
             self.dense[states[i]] = weights[i]
-        for point in range(self.count[0] - 1, first - 1, -1):
+        for point in range(self.used[0] - 1, first - 1, -1):
             drop = self.drop[unsigned(point)]
             if (drop * total > best) & (self.support[unsigned(point)] & missing == 0):
                 node, share, least = unsigned(self.node[unsigned(point)]), total, best / drop

@@ -3,15 +3,14 @@
 A *filter* has `views`, `start(row, observation)` and `advance(row, source_row, action, observation)`.
 """
 
-from ...core.arrays import signed
-from ...core.intrinsics import checksum
 import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...core.arrays import signed
 from ...core.errors import InputError
-from ...core.intrinsics import read, write
+from ...core.intrinsics import checksum, read, write
 from ...core.options import in_range
 from ...core.spaces import MAX_INDEX, Box, Space, Tuple, index_array
 from ...core.streams import Stream
@@ -149,8 +148,10 @@ class Remembering(NamedTuple):
     def estimate(self, task: Task) -> Estimate:
         name = self.length or "belief"
         views = filter_for(name, task.observations, task.actions, task.known, 1)[1]
-        found = self.inner.estimate(dataclasses.replace(task, observations=views))
-        own = found.controller or Controller({"kind": "table"}, {"actions": found.actions}, views, task.actions)
+        found: Estimate = self.inner.estimate(dataclasses.replace(task, observations=views))
+        own = found.controller or Controller(
+            {"kind": "table"}, {"actions": np.asarray(found.actions)}, views, task.actions
+        )
         recipe = {**own.recipe, "filter": name}
         controller = dataclasses.replace(own, recipe=recipe, observations=task.observations, pomdp=task.known)
         return dataclasses.replace(found, controller=controller, value_function=None, span=None, states=views)

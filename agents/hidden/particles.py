@@ -25,7 +25,7 @@ class OwnSimulator(NamedTuple):
 
     simulator: Any
     codec: Any
-    index: Scratch
+    seen: Scratch
     state: Scratch
     first_action: int
 
@@ -48,8 +48,8 @@ class OwnSimulator(NamedTuple):
 
     def encode(self, observation: Any) -> int:
         write(self.codec.given, 0, observation)
-        self.codec.encode(0, self.index)
-        return signed(self.index[0])
+        self.codec.encode(0, self.seen)
+        return signed(self.seen[0])
 
 
 @part

@@ -80,7 +80,7 @@ class Search(NamedTuple):
         return not self.tally[FULL]
 
     def can_store(self) -> bool:
-        return bool(self.alphas.count[0] < len(self.alphas.action) and self.sawtooth.count[0] < len(self.sawtooth.node))
+        return bool(self.alphas.used[0] < len(self.alphas.action) and self.sawtooth.used[0] < len(self.sawtooth.node))
 
     def reach(self, states: Ints, weights: Floats) -> int:
         """The node of a belief, with its edges."""
@@ -113,16 +113,16 @@ class Search(NamedTuple):
     def tighten(self, bounds: Array, at: int, states: Ints, weights: Floats, lower: bool, upper: bool) -> None:
         one = bounds[at]
         if lower:
-            self.tally[WORK] += len(states) * (4 + (self.alphas.count[0] - one["alphas_seen"]) // 6)
+            self.tally[WORK] += len(states) * (4 + (self.alphas.used[0] - one["alphas_seen"]) // 6)
             one["lower"], one["alpha"] = self.alphas.best(
                 states, weights, signed(one["alphas_seen"]), one["lower"], signed(one["alpha"])
             )
-            one["alphas_seen"] = self.alphas.count[0]
+            one["alphas_seen"] = self.alphas.used[0]
         if upper:
             one["upper"], work = self.sawtooth.bound(
                 self.nodes, states, weights, signed(one["points_seen"]), one["upper"]
             )
-            one["points_seen"] = self.sawtooth.count[0]
+            one["points_seen"] = self.sawtooth.used[0]
             self.tally[WORK] += work
 
     def review(self, node: int, upper: bool) -> None:
@@ -170,7 +170,7 @@ class Search(NamedTuple):
 
     def add_alpha(self, node: int, action: int) -> None:
         """The plan that takes `action` and then follows each edge's best vector."""
-        alphas, dynamics, new = self.alphas, self.after.dynamics, self.alphas.count[0]
+        alphas, dynamics, new = self.alphas, self.after.dynamics, self.alphas.used[0]
         self.chosen[:] = self.own[node]["alpha"]
         for at in range(self.first_edge[node, action], self.first_edge[node, action + 1]):
             self.chosen[self.edges[at]["tag"]] = self.edges[at]["alpha"]
@@ -185,7 +185,7 @@ class Search(NamedTuple):
             for move in dynamics.moves(action, state):
                 total += dynamics.probability[move] * self.ahead[dynamics.next_state[move]]
             alphas.table[state, new] = self.rewards[action, state] + self.discount * total
-        alphas.action[new], alphas.count[0] = action, new + 1
+        alphas.action[new], alphas.used[0] = action, new + 1
         self.tally[WORK] += 10 * len(self.ahead) + (len(dynamics.chance) + len(dynamics.probability)) // len(
             self.rewards
         )
@@ -212,7 +212,7 @@ class Search(NamedTuple):
         return depth
 
     def wander(self, deadline: float) -> int:
-        """Play an episode, mixing the best plan so far with what is best for the true state (Shani and others, 2007)."""
+        """Play an episode, mixing the best plan so far with the true state's best (Shani and others, 2007)."""
         rng, dynamics, node, depth = Stream(self.counters, 0), self.after.dynamics, 0, 0
         state = self.nodes.state[_pick(self.nodes.weight, 0, self.nodes.first[1], rng)]
         length, knowing = rng.uniform() * 2 / max(0.02, 1 - self.discount), rng.uniform() ** 2
@@ -289,10 +289,12 @@ def lower_corners(search: Search) -> None:
             if nodes.first[node + 1] - nodes.first[node] == 1:
                 state = nodes.state[nodes.first[node]]
                 fall = max(fall, sawtooth.corner[state] - search.own[node]["upper"])
-                sawtooth.corner[state] = min(sawtooth.corner[state], search.own[node]["upper"] if is_setting else np.inf)
+                sawtooth.corner[state] = min(
+                    sawtooth.corner[state], search.own[node]["upper"] if is_setting else np.inf
+                )
         if fall < (search.own[0]["upper"] - search.own[0]["lower"]) / 4:
             return
-    for point in range(sawtooth.count[0]):
+    for point in range(sawtooth.used[0]):
         node = sawtooth.node[point]
         begin, end = nodes.first[node], nodes.first[node + 1]
         if sawtooth.drop[point] > 0:
@@ -306,7 +308,7 @@ def without_unused(search: Search, most: int, spare: int) -> Search:
     """Drop the vectors that nothing has needed since the last call, and the points that were replaced."""
     mark_best(search)
     alphas, sawtooth = search.alphas, search.sawtooth
-    keep, live = alphas.is_used[: alphas.count[0]], sawtooth.drop[: sawtooth.count[0]] > 0
+    keep, live = alphas.is_used[: alphas.used[0]], sawtooth.drop[: sawtooth.used[0]] > 0
     kept_before, live_before = (np.append(0, np.cumsum(flags)) for flags in (keep, live))
     own = search.own[: search.tally[EXPANDED]]
     own["tag"] = np.where(np.append(False, live)[own["tag"]], live_before[own["tag"]], 0)
@@ -314,7 +316,7 @@ def without_unused(search: Search, most: int, spare: int) -> Search:
         _renumber(bounds, keep, kept_before, live_before)
     for array in (sawtooth.node, sawtooth.drop, sawtooth.support):
         array[: live_before[-1]] = array[: len(live)][live]
-    sawtooth.count[0], kept = live_before[-1], np.flatnonzero(keep)
+    sawtooth.used[0], kept = live_before[-1], np.flatnonzero(keep)
     room = max(
         len(kept), min(most, 2 * len(kept) + max(64, spare, min(len(own) // 4, 2000), 20_000 // len(alphas.table)))
     )

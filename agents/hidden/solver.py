@@ -1,6 +1,5 @@
 """Solving a POMDP to within proven bounds at its start belief."""
 
-from ...core.kernels import kernel
 import functools
 import time
 from collections.abc import Callable
@@ -11,6 +10,7 @@ import numpy as np
 from ...core.arrays import Floats, Ints
 from ...core.errors import InputError, unknown
 from ...core.intrinsics import now
+from ...core.kernels import kernel
 from ...core.objective import Objective
 from ...core.options import in_range
 from ...core.threads import spread
@@ -109,7 +109,7 @@ def _search(
     notes: tuple[str, ...] = ()
     while (start := pair[0].own[0])["upper"] - start["lower"] > aim and left() > 0 and not notes:
         on_bounds(start["lower"], start["upper"])
-        counts, backups = [int(search.alphas.count[0]) for search in pair], pair[0].tally[BACKUPS]
+        counts, backups = [int(search.alphas.used[0]) for search in pair], pair[0].tally[BACKUPS]
         work = int(np.clip(pair[0].tally[WORK] // 8, _LEAST_WORK, _MOST_WORK))
         spread(functools.partial(_work, pair, work, aim, now() + left()), 2, 10**9, most=2)
         before, news = (
@@ -138,22 +138,22 @@ def _work(pair: list[Search], work: int, tolerance: float, deadline: float, begi
 
 
 def _since(alphas: Alphas, first: int) -> tuple[Floats, Ints]:
-    return alphas.table[:, first : alphas.count[0]], alphas.action[first : alphas.count[0]]
+    return alphas.table[:, first : alphas.used[0]], alphas.action[first : alphas.used[0]]
 
 
 def _trade(pair: list[Search], news: list[tuple[Floats, Ints]], most: int, begin: int, end: int) -> None:
     for i in range(begin, end):
         (vectors, actions), search = news[1 - i], pair[i]
-        if search.alphas.count[0] + 2 * len(actions) >= len(search.alphas.action) or not search.can_store():
+        if search.alphas.used[0] + 2 * len(actions) >= len(search.alphas.action) or not search.can_store():
             search = pair[i] = without_unused(search, most, 3 * len(actions))
-        alphas, count = search.alphas, int(search.alphas.count[0])
+        alphas, count = search.alphas, int(search.alphas.used[0])
         taken = min(len(actions), (len(alphas.action) - count) // 2)
         newest = slice(len(actions) - taken, None)
         alphas.table[:, count : count + taken], alphas.action[count : count + taken] = (
             vectors[:, newest],
             actions[newest],
         )
-        alphas.count[0] += taken
+        alphas.used[0] += taken
 
 
 def _undominated(vectors: Floats, actions: Ints) -> tuple[Floats, Ints]:

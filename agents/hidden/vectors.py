@@ -22,7 +22,7 @@ class Alphas(NamedTuple):
     table: Floats
     action: Ints
     is_used: Flags
-    count: Ints
+    used: Ints
     scores: Floats
 
     @classmethod
@@ -40,8 +40,8 @@ class Alphas(NamedTuple):
 
     def best(self, states: Ints, weights: Floats, first: int, value: float, chosen: int) -> tuple[float, int]:
         """The best of the vectors from `first` on, if it beats `value`."""
-        for begin in range(first, self.count[0], _BLOCK):
-            size = min(_BLOCK, self.count[0] - begin)
+        for begin in range(first, self.used[0], _BLOCK):
+            size = min(_BLOCK, self.used[0] - begin)
             scores = self.scores[:size]
             scores[:] = 0.0
             for i in range(len(states)):

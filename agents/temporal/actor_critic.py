@@ -74,5 +74,5 @@ class ActorCritic(NamedTuple):
             return estimates.of_actor(self.actor, self.critic, task)
         found = Estimate.greedy(self.critic.values + self.actor.values, self.actor.visits)
         return dataclasses.replace(
-            found, values=np.where(self.critic.visits[:, 0] > 0, self.critic.values[:, 0], found.values)
+            found, values=np.where(self.critic.visits[:, 0] > 0, self.critic.values[:, 0], np.asarray(found.values))
         )

@@ -116,7 +116,10 @@ def of_tables(result: Mapping[str, Any], view: Arrays) -> Iterator[Section]:
         )
     if "rewards" in view:
         drawn = figures.grid_map(view["grid"], view["rewards"], "reward") if "grid" in view else None
-        yield Section("Inferred rewards", picture=drawn or figures.by_state(view["rewards"], names, "reward", *view["reward_intervals"].T))
+        yield Section(
+            "Inferred rewards",
+            picture=drawn or figures.by_state(view["rewards"], names, "reward", *view["reward_intervals"].T),
+        )
     for name, title in (("plane_values", f"{worth.capitalize()}s"), ("plane_actions", "Policy")):
         if name in view:
             text = "Over the first two dimensions, with any others at the middle of their range." * (

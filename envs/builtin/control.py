@@ -1,12 +1,12 @@
 """Control problems with continuous states. The first three follow Gymnasium's equations."""
 
 import functools
-from ...core.angles import cosine, sine, wrapped
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...core.angles import cosine, sine, wrapped
 from ...core.arrays import Floats, read_only
 from ...core.errors import InputError
 from ...core.kernels import kernel
@@ -50,7 +50,9 @@ def lqr(a: Any = None, b: Any = None, action_cost: float = 0.1, noise: float = 0
         is_sound = False
     if not is_sound:
         raise InputError("a is a square matrix such as [[1,0.1],[0,1]], and b has as many rows.")
-    return SimulatorEnvironment("lqr", functools.partial(_linear, read_only(both), float(action_cost), float(noise), float(force)), {})
+    return SimulatorEnvironment(
+        "lqr", functools.partial(_linear, read_only(both), float(action_cost), float(noise), float(force)), {}
+    )
 
 
 def _linear(matrix: Floats, *numbers: float) -> Any:

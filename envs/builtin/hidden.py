@@ -1,6 +1,7 @@
 """Problems whose state is hidden."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 
@@ -17,14 +18,14 @@ _MOVES = {"north": (0, 1), "east": (1, 0), "south": (0, -1), "west": (-1, 0)}
 
 
 def tiger(accuracy: float = 0.85) -> POMDP:
-    """A tiger is behind one of two doors. Listening costs 1; opening pays 10, or -100 for the tiger, and starts over."""
+    """A tiger is behind one of two doors. Listening costs 1; opening pays 10, or -100 for it, and starts over."""
     in_range("accuracy", accuracy, 0, 1)
     state, action, after = np.indices((2, 3, 2))
     reward = np.where(action == 0, -1.0, np.where(action == state + 1, -100.0, 10.0))
-    names = {"states": ["tiger-left", "tiger-right"], "actions": ["listen", "open-left", "open-right"]}
+    names: dict[str, Any] = {"states": ["tiger-left", "tiger-right"], "actions": ["listen", "open-left", "open-right"]}
     model = from_transitions(
         state, action, after, np.where(action == 0, state == after, 0.5), reward, name="tiger", discount=0.95, **names
-    )  # type: ignore[arg-type]
+    )
     sensor = np.full((3, 2, 2), 0.5)
     sensor[0] = [[accuracy, 1 - accuracy], [1 - accuracy, accuracy]]
     return POMDP.of(model, sensor, names["states"])
@@ -62,7 +63,7 @@ def rock_sample(size: int = 4, rocks: int = 4, half_distance: float = 20.0, seed
     start = np.append((x == 0) & (y == size // 2), False) / 2**rocks
     kinds = ["".join("G" if code >> rock & 1 else "b" for rock in range(rocks)) for code in range(2**rocks)]
     names = (*(f"({i},{j}) {kind}" for i, j, kind in itertools.product(range(size), range(size), kinds)), "gone")
-    more = {
+    more: dict[str, Any] = {
         "states": Discrete(count + 1, names=names),
         "actions": actions,
         "name": "rock-sample",
@@ -71,5 +72,5 @@ def rock_sample(size: int = 4, rocks: int = 4, half_distance: float = 20.0, seed
     }
     model = from_transitions(
         np.arange(count + 1)[:, None], np.arange(len(actions)), after, 1.0, reward, terminal=after == count, **more
-    )  # type: ignore[arg-type]
+    )
     return POMDP.of(model, sensor, ["nothing", "good", "bad"])

@@ -38,7 +38,10 @@ class Columns:
         if names.get("reward") and names.get("cost"):
             raise InputError("Give --reward or --cost, not both.")
         if not isinstance(bins, Mapping):
-            bins = {key: edges.split(",") for key, _, edges in (one.rpartition("=") for one in ([bins] if isinstance(bins, str) else bins or ()))}
+            bins = {
+                key: edges.split(",")
+                for key, _, edges in (one.rpartition("=") for one in ([bins] if isinstance(bins, str) else bins or ()))
+            }
         found = {}
         for key, edges in bins.items():
             try:
@@ -46,7 +49,9 @@ class Columns:
             except (ValueError, TypeError):
                 numbers = []
             if not numbers or not np.isfinite(numbers).all() or numbers != sorted(set(numbers)):
-                raise InputError(f"Write --bin as COLUMN=0,5,10, with rising numbers, not {key}={','.join(map(str, edges))}.")
+                raise InputError(
+                    f"Write --bin as COLUMN=0,5,10, with rising numbers, not {key}={','.join(map(str, edges))}."
+                )
             if not (column := next((part for part in parts if same_heading(part, key)), None)):
                 raise unknown("column of the state in --bin:", key, parts)
             found[column] = numbers
@@ -63,12 +68,18 @@ class Columns:
         if len(values) != len(self.state) and not self.bins:
             return str(item)
         try:
-            return joined([
-                self.bin_names(column)[np.searchsorted(self.bins[column], float(value), "right")] if column in self.bins else plain_name(str(value))
-                for column, value in zip(self.state, values, strict=True)
-            ])
+            return joined(
+                [
+                    self.bin_names(column)[np.searchsorted(self.bins[column], float(value), "right")]
+                    if column in self.bins
+                    else plain_name(str(value))
+                    for column, value in zip(self.state, values, strict=True)
+                ]
+            )
         except ValueError:
-            raise InputError(f"The state {item!r} does not fit the policy's columns, {', '.join(self.state)}.") from None
+            raise InputError(
+                f"The state {item!r} does not fit the policy's columns, {', '.join(self.state)}."
+            ) from None
 
 
 @dataclass(frozen=True)
@@ -111,7 +122,9 @@ def named(sheet: Sheet, *columns: str) -> tuple[list[Ints], pl.Series]:
     return [rank[index] for index in indices], distinct
 
 
-def states_in(sheet: Sheet, columns: Columns, nexts: Sequence[str] = ()) -> tuple[list[Ints], Discrete, list[pl.Series]]:
+def states_in(
+    sheet: Sheet, columns: Columns, nexts: Sequence[str] = ()
+) -> tuple[list[Ints], Discrete, list[pl.Series]]:
     """Each row's state, and with `nexts` its next one, or -1 if any part is blank; their space; and `Log.parts`."""
     codes, names = [], []
     for i, column in enumerate(columns.state):
@@ -160,7 +173,9 @@ def open_log(path: Path, columns: Columns, paid: bool) -> Sheet:
     optional |= {name: () for name, given in (("episode", columns.episode), ("step", columns.order_by)) if not given}
     optional = {name: more for name, more in optional.items() if not any(same_heading(name, own) for own in required)}
     numeric = {*PAYMENT, columns.reward, columns.cost, *columns.bins, *(f"next_{part}" for part in columns.bins)}
-    return Sheet(path, required, optional, numeric={name for name in numeric if name} - {*columns.state} | {*columns.bins})
+    return Sheet(
+        path, required, optional, numeric={name for name in numeric if name} - {*columns.state} | {*columns.bins}
+    )
 
 
 def read_log(path: Path, columns: Columns) -> Log:
@@ -193,7 +208,9 @@ def read_log(path: Path, columns: Columns) -> Log:
             "say so in a column called terminal."
         )
     blank = np.count_nonzero(~is_whole & ~is_cut & ~(is_last & (action < 0)))
-    notes = (f"{blank:,} of {len(sheet):,} rows have a blank action, {payment} or next state, and are left out.",) * bool(blank)
+    notes = (
+        f"{blank:,} of {len(sheet):,} rows have a blank action, {payment} or next state, and are left out.",
+    ) * bool(blank)
     steps = (state, action, np.where(terminal, 0, next_state), -paid if costs else paid, terminal)
     kept = steps if is_whole.all() else tuple(array[is_whole] for array in steps)
     examples = _Examples(sheet, columns, state, states, parts)
@@ -202,7 +219,8 @@ def read_log(path: Path, columns: Columns) -> Log:
 
 def _sequence(sheet: Sheet, columns: Columns, needs_order: bool) -> tuple[Any, Flags]:
     """The rows by episode and then in time, and which of those begin an episode."""
-    episode, keys = np.zeros(len(sheet), np.int32), []
+    episode: Ints = np.zeros(len(sheet), np.int32)
+    keys = []
     if (name := columns.episode or "episode") in sheet:
         (episode,), _ = named(sheet, name)
         sheet.require(name, episode < 0)
@@ -214,7 +232,10 @@ def _sequence(sheet: Sheet, columns: Columns, needs_order: bool) -> tuple[Any, F
     is_first = np.append(True, np.diff(episode[order]) != 0)
     if keys and needs_order and not is_sorted and (tied := ~is_first[1:] & (np.diff(keys[0][order]) == 0)).any():
         problem = f"another row of its episode has the same {sheet.headings[name]}, so their order is not known"
-        raise sheet.error(int(np.arange(len(sheet))[order][tied.argmax() + 1]), f"{problem}. Name the episode's column with --episode, or order by a finer time")
+        raise sheet.error(
+            int(np.arange(len(sheet))[order][tied.argmax() + 1]),
+            f"{problem}. Name the episode's column with --episode, or order by a finer time",
+        )
     return order, is_first
 
 
@@ -230,7 +251,9 @@ def _times(sheet: Sheet, column: str) -> Any:
         times = None
     if times is None or times.null_count():
         row = 0 if times is None else times.is_null().arg_true()[0]
-        raise sheet.error(row, f"the {sheet.headings[column]} {text[row]!r} is unclear. Write every date like 2026-02-01 13:30:00")
+        raise sheet.error(
+            row, f"the {sheet.headings[column]} {text[row]!r} is unclear. Write every date like 2026-02-01 13:30:00"
+        )
     return times.to_numpy()
 
 
@@ -240,7 +263,12 @@ class _Examples:
         self._parts = parts if len(parts) > 1 or columns.bins else []
         self._raw = {i: sheet.numbers(name)[0] for i, name in enumerate(columns.state) if name in columns.bins}
         if self._raw:
-            spaced = pl.DataFrame({"state": state}).with_row_index().group_by("state").agg(pl.col("index").shuffle(0).head(_EXAMPLES))
+            spaced = (
+                pl.DataFrame({"state": state})
+                .with_row_index()
+                .group_by("state")
+                .agg(pl.col("index").shuffle(0).head(_EXAMPLES))
+            )
             self._rows = dict(spaced.iter_rows())
 
     def __call__(self, state: int) -> list[Any]:
@@ -248,7 +276,10 @@ class _Examples:
             return [_value(self._states.item(state))]
         found = []
         for row in self._rows.get(state, ()) if self._raw else [0]:
-            values = [_value(plain_name(repr(float(self._raw[i][row]))) if i in self._raw else part[state]) for i, part in enumerate(self._parts)]
+            values = [
+                _value(plain_name(repr(float(self._raw[i][row]))) if i in self._raw else part[state])
+                for i, part in enumerate(self._parts)
+            ]
             found.append(values[0] if len(values) == 1 else tuple(values))
         return found
 

@@ -64,7 +64,7 @@ class Desk:
         ledger, learning, first = self.ledger, self.learning, self._first_action
         ledger.expire(now)
         answers: list[Record | Refused | None] = []
-        asked: list[tuple[Record, Choice, Choice]] = []
+        asked: list[tuple[Record, Any, Any]] = []
         for index, step in enumerate(request.steps):
             if past and past.decisions[index].status:
                 continue
@@ -74,12 +74,16 @@ class Desk:
                 if ledger.is_repeat(name, number, message):
                     answers.append(ledger.open[name].last if name in ledger.open else None)
                     continue
-                own = safe = None
+                own: Choice = None
+                safe: Choice = None
                 if past:
                     given = past.decisions[index]
                     own, safe = (given.suggestion - first, given.probability), (given.action - first, given.probability)
                     if self._is_continuous:
-                        own, safe = (tuple(given.suggestion_vector), given.probability), (tuple(given.action_vector), given.probability)
+                        own, safe = (
+                            (tuple(given.suggestion_vector), given.probability),
+                            (tuple(given.action_vector), given.probability),
+                        )
                     safe = safe if given.from_baseline else None
                 elif not (message[4] or message[5]):
                     if policies.frozen:

@@ -1,6 +1,5 @@
 """A served agent's journal as a log CSV."""
 
-from ...core.spaces import Box
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -8,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from ...core.errors import InputError
+from ...core.spaces import Box
 from ...envs.files.csv_output import guarded, names_of
 from ...proto import environment_pb2 as pb
 from ..run_folder import read_settings

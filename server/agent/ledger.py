@@ -88,6 +88,8 @@ class Ledger:
     def read(self, step: Any) -> tuple[Any, ...]:
         """A checked message, in indices: (state, legal, reward, taken, terminated, truncated)."""
         state: Any
+        legal: Legal
+        taken: Any
         values, state, terminated = step.observation[:], 0, step.terminated
         if not self._parts:
             values = state = _vector(step.observation_vector, self._observations, "observation", terminated)
@@ -165,7 +167,9 @@ class Ledger:
                 self._ended.popitem(last=False)
         else:
             self.decisions += 1
-            record = episode.last = Record(self.decisions, episode, episode.number, now, state, legal, last and last.action)
+            record = episode.last = Record(
+                self.decisions, episode, episode.number, now, state, legal, last and last.action
+            )
             self.unsettled[record.id] = record
             episode.queue.append(record)
         self._drain(episode)
@@ -208,7 +212,7 @@ class Ledger:
     def _action(self, value: int) -> int:
         if not 0 <= value - self._actions.start < self._actions.size:
             raise Refused("INVALID_ARGUMENT", f"The action {value} is outside {self._actions}.")
-        return value - self._actions.start
+        return int(value - self._actions.start)
 
 
 def _vector(values: Any, space: Any, what: str, may_be_absent: bool) -> tuple[float, ...]:

@@ -1,28 +1,24 @@
 """What chooses a served action: a learner, or a fixed policy."""
 
 import math
-from ...agents import state as learner_state
-from ...agents.controller import Controller
-from ...agents.episode import Episode
-from ...agents.learner import Task
-from ...agents.policy_sources import AnyPolicy
-from ...core.arrays import Array
-from ...core.intrinsics import member, write
-from ...core.spaces import Box, Space, index_array
 import random
 import struct
 from typing import Any
 
 import numpy as np
 
-from ...agents.learner import Transition
+from ...agents import state as learner_state
+from ...agents.controller import Controller
+from ...agents.episode import Episode
+from ...agents.learner import Task, Transition
 from ...agents.loop import IllegalAction
-from ...agents.policy import ANY_ACTION, Policy
-from ...agents.policy_sources import Rule
-from ...core.arrays import Flags, Floats, Ints, Seeds
+from ...agents.policy import ANY_ACTION
+from ...agents.policy_sources import AnyPolicy, Rule
+from ...core.arrays import Array, Flags, Floats, Ints, Seeds
 from ...core.errors import InputError
-from ...core.intrinsics import is_allowed
+from ...core.intrinsics import is_allowed, member, write
 from ...core.kernels import kernel
+from ...core.spaces import Box, Space, index_array
 from ...core.streams import Stream, Use, spawn
 from ...envs.environment import Description
 from .ledger import Legal, Record, Refused
@@ -38,7 +34,7 @@ class _Members:
 
     def __init__(self, space: Space) -> None:
         self._space, self._listed = space, []  # type: ignore[var-annotated]
-        self.add = self._append if isinstance(space, Box) else int
+        self.add: Any = self._append if isinstance(space, Box) else int
 
     def _append(self, vector: tuple[float, ...]) -> int:
         self._listed.append(vector)
@@ -70,7 +66,9 @@ class _Batched:
         chosen, chances = index_array(actions, self._asked), np.empty(self._asked)
         self._work, self._masks, self._asked = bytearray(), {(): 0}, 0
         function(*args, self._counters, work, masks, self._states.take(), self._taken.take(), chosen, chances)
-        listed = map(tuple, chosen.clip(actions.low, actions.high).tolist()) if isinstance(actions, Box) else chosen.tolist()
+        listed = (
+            map(tuple, chosen.clip(actions.low, actions.high).tolist()) if isinstance(actions, Box) else chosen.tolist()
+        )
         return list(zip(listed, chances.tolist(), strict=True))
 
 
@@ -136,7 +134,15 @@ class Playing(_Batched):
 
 @kernel
 def _serve(
-    learner: Any, rewards: Floats, counters: Seeds, work: Ints, masks: Flags, states: Any, taken: Any, actions: Array, chances: Floats
+    learner: Any,
+    rewards: Floats,
+    counters: Seeds,
+    work: Ints,
+    masks: Flags,
+    states: Any,
+    taken: Any,
+    actions: Array,
+    chances: Floats,
 ) -> None:
     learned = asked = 0
     for row in work:
@@ -151,18 +157,29 @@ def _serve(
             asked += 1
         else:
             step = Transition(
-                member(states, row[2]), legal, member(taken, row[4]), rewards[learned], member(states, row[5]),
-                masks[row[6]], row[7] > 0, row[8] > 0, row[9] > 0,
+                member(states, row[2]),
+                legal,
+                member(taken, row[4]),
+                rewards[learned],
+                member(states, row[5]),
+                masks[row[6]],
+                row[7] > 0,
+                row[8] > 0,
+                row[9] > 0,
             )
             learner.learn(lane, step, Stream(counters, lane))
             learned += 1
 
 
 @kernel
-def _play(player: Any, counters: Seeds, work: Ints, masks: Flags, states: Any, taken: Any, actions: Array, chances: Floats) -> None:
+def _play(
+    player: Any, counters: Seeds, work: Ints, masks: Flags, states: Any, taken: Any, actions: Array, chances: Floats
+) -> None:
     for i, row in enumerate(work):
         rng = Stream(counters, row[1])
-        action, chances[i] = player.play(row[1], member(states, row[2]), row[5], member(taken, row[4]), masks[row[3]], rng)
+        action, chances[i] = player.play(
+            row[1], member(states, row[2]), row[5], member(taken, row[4]), masks[row[3]], rng
+        )
         write(actions, i, action)
 
 
@@ -181,7 +198,9 @@ class Fixed:
             if isinstance(policy, Episode):
                 chances = policy.choose(state, legal)
             else:
-                chances = policy.ask(np.array(state), number) if isinstance(policy, Rule) else policy.chances(state, number)
+                chances = (
+                    policy.ask(np.array(state), number) if isinstance(policy, Rule) else policy.chances(state, number)
+                )
         except InputError as error:
             raise Refused("INTERNAL", str(error)) from None
         if isinstance(actions, Box):
@@ -189,7 +208,7 @@ class Fixed:
         if isinstance(policy, Episode):
             return int(chances), 1.0
         if free := chances.pop(ANY_ACTION, 0.0):
-            for action in (choices := legal or range(actions.size)):  # type: ignore[union-attr]
+            for action in (choices := legal or range(actions.size)):
                 chances[action] = chances.get(action, 0.0) + free / len(choices)
         chances = {action: chance for action, chance in chances.items() if chance}
         if not chances or (legal and not chances.keys() <= set(legal)):

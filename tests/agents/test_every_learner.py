@@ -11,13 +11,17 @@ from bellmesh import MDP
 from bellmesh.agents import registry
 
 OWN = f"{ROOT}/examples/smooth_q.py:SmoothQ"
-EVERY = [*registry.NAMES, pytest.param(OWN, id="own")]
-PASSIVE = [name for name in registry.NAMES if registry.learner_class(name).needs.passive]
-CONTROL = [name for name in registry.NAMES if name not in (*PASSIVE, "ucbvi", "ucrl2")]
+# The rest need a game, a simulator or continuous actions, or keep no values. They have tests of their own.
+TABULAR = [name for name in registry.NAMES if name not in ("bayesian-opponent", "cacla", "evolution", "pomcp")]
+EVERY = [*TABULAR, pytest.param(OWN, id="own")]
+PASSIVE = [name for name in TABULAR if registry.learner_class(name).needs.passive]
+CONTROL = ["q-learning", "double-q", "sarsa", "expected-sarsa", "actor-critic", "adp"]
 RANDOM = bellmesh.make("garnet", states=60, seed=11)
 
 
 def train(env, agent, **more):
+    if agent == "bamcp":
+        more |= {"steps": more["steps"] // (20 if more["steps"] > 100_000 else 1), "agent_options": {"simulations": 8}}
     return bellmesh.train(env, agent, **settings_for(agent) | more)
 
 
@@ -67,6 +71,14 @@ def test_control_learners_reach_the_planners_policy_untuned(agent):
         assert run.optimal_value - run.policy_value <= 0.02 * abs(run.optimal_value), env
 
 
+@pytest.mark.parametrize("agent", ["psrl", "beb", "bayesian-q", "bayesian-actor-critic", "gp-sarsa", "lspi"])
+def test_slower_learners_reach_it_too_whatever_the_rewards_units(agent):
+    for env in ("grid4x3", *(dataclasses.replace(RANDOM, reward=r) for r in (1000 * RANDOM.reward, RANDOM.reward - 1))):
+        run = bellmesh.train(env, agent, steps=2_000_000, discount=0.95, workers=2)
+        assert run.optimal_value - run.policy_value <= 0.03 * abs(run.optimal_value), env
+        assert agent == "lspi" or {"value_intervals", "probability_best"} <= run.to_json().keys()
+
+
 @pytest.mark.parametrize("agent", PASSIVE)
 def test_passive_learners_reach_the_textbook_utilities(agent):
     run = bellmesh.train("grid4x3", agent, policy="optimal", steps=10_000_000)
@@ -101,10 +113,13 @@ def test_more_workers_never_hurt(agent):
 
 def test_an_objective_or_a_policy_that_does_not_fit_is_refused_with_agents_that_do():
     for agent, more, message in (
-        ("sarsa", {"horizon": 5}, "sarsa cannot pursue this objective .horizon 5.*These can: ucbvi"),
+        ("sarsa", {"horizon": 5}, "sarsa cannot pursue this objective .horizon 5.*These can: .*ucbvi"),
         ("ucrl2", {}, "it takes --average"),
         ("td", {}, "without --policy"),
-        ("sarsa", {"policy": "uniform"}, "These can: direct-utility, passive-adp, td"),
+        ("sarsa", {"policy": "uniform"}, "These can: direct-utility, gptd, lstd, passive-adp, td"),
+        ("cacla", {}, "cannot take discrete actions"),
+        ("pomcp", {}, "without a simulator"),
+        ("bayesian-opponent", {}, "without a game"),
         ("td", {"policy": lambda state: 1 / 0}, "raised ZeroDivisionError"),
     ):
         with pytest.raises(bellmesh.InputError, match=message):

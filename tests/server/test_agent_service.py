@@ -222,3 +222,57 @@ def test_health_answers_when_every_session_is_taken_and_one_more_is_refused(tmp_
         assert health.status == health_pb2.HealthCheckResponse.SERVING
         for stream in streams:
             stream.__exit__()
+
+
+def test_a_frozen_pomdp_policy_tracks_a_belief_for_each_episode_across_a_restart(tmp_path):
+    bellmesh.solve("tiger", out=tmp_path / "solved")
+    listen, open_left, open_right, left, right, start = 0, 1, 2, [0], [1], [2]
+
+    def frozen():
+        return bellmesh.serve_agent(like="tiger", from_=tmp_path / "solved", frozen=True, out=tmp_path / "served")
+
+    with frozen() as server:
+        ask = Caller(server.address)
+        assert [ask(name, 0, start).action for name in "abc"] == [listen] * 3
+        assert [ask(name, 1, heard).action for name, heard in zip("abc", (left, right, left), strict=True)] == [
+            listen
+        ] * 3
+    with frozen() as server:
+        ask = Caller(server.address)
+        assert [ask(name, 2, right).action for name in "ab"] == [listen, open_left]
+        assert ask("c", 2, left).action == open_right
+        assert ask("b", 3, right, taken=listen).action == open_left
+
+
+def test_continuous_spaces_are_served_learned_from_and_exported(tmp_path):
+    run = bellmesh.train("pendulum", "cacla", steps=20_000, out=tmp_path / "run")
+    seen = [1.0, 0.0, 0.5]
+    with bellmesh.serve_agent(like="pendulum", from_=tmp_path / "run", frozen=True, out=tmp_path / "frozen") as server:
+        ask = Caller(server.address)
+        assert list(ask("a", 0, (), observation_vector=seen).action_vector) == run.controller(seen).tolist()
+        for wrong in ([1.0], [1.0, 0.0, np.nan]):
+            with pytest.raises(grpc.RpcError, match="3 finite numbers"):
+                ask("b", 0, (), observation_vector=wrong)
+    with bellmesh.serve_agent("cacla", like="pendulum", from_=tmp_path / "run", out=tmp_path / "live") as server:
+        ask = Caller(server.address)
+        assert abs(ask("a", 0, (), observation_vector=seen).action_vector[0]) <= 2
+        ask("a", 1, (), reward=-3, taken_vector=[0.25], terminated=True)
+    bellmesh.export_log(tmp_path / "live", out=tmp_path / "log.csv")
+    assert [(row["state_2"], row["action_0"], row["reward"]) for row in rows(tmp_path / "log.csv")] == [
+        ("0.5", "0.25", "-3.0")
+    ]
+    assert bellmesh.evaluate("pendulum", tmp_path / "live", episodes=2).value.mean < 0
+
+
+def test_a_served_agents_log_feeds_its_report_and_fit(tmp_path):
+    with serve(tmp_path, baseline=lambda state: "wait", explore_share=0.5) as server:
+        ask = Caller(server.address)
+        for episode in map(str, range(200)):
+            ask(episode, 1, reward=1 + 2 * ask(episode, 0).action, terminated=True)
+        ask("open", 0)
+        page = bellmesh.report(tmp_path).page.read_text()
+    assert "agent - baseline" in page
+    assert "<td>1 (1 to 1)</td>" in page
+    bellmesh.export_log(tmp_path, out=tmp_path / "log.csv")
+    found = bellmesh.fit(tmp_path / "log.csv", against={"*": "wait"})
+    assert (found.to_json()["policy"]["(0, 1)"], found.difference.mean) == ("order", pytest.approx(2))

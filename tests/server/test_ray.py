@@ -5,10 +5,9 @@ import subprocess
 import sys
 
 import pytest
-from helpers import BELLMESH, ROOT, SUPPORT, assert_same_tables, settings_for
+from helpers import BELLMESH, ROOT, SUPPORT, assert_same_tables, settings_for, write
 
 import bellmesh
-from bellmesh.agents import registry
 from bellmesh.server.ray_cluster import private_ray
 
 
@@ -65,10 +64,17 @@ def test_tables_are_the_same_on_threads_on_ray_and_on_ray_over_grpc(tmp_path):
         path.unlink()  # The workers must get these files from the driver.
     settings = {"steps": 40_001, "workers": 2, "lanes": 64, "seed": 7}
     learner = f"{ROOT}/examples/smooth_q.py:SmoothQ"
+    cases = [("garnet", name, {}) for name in ("q-learning", "adp", "td", "ucbvi", "psrl", learner)]
+    cases += [(own, "q-learning", {}), ("pendulum", "cacla", {}), ("tiger", "sarsa", {"agent_options": {"history": 2}})]
     with private_ray(3):
-        for env, agent in [("garnet", name) for name in (*registry.NAMES, learner)] + [(own, "q-learning")]:
-            more = settings | settings_for(agent)
+        for env, agent, more in cases:
+            more = settings | settings_for(agent) | more
             local = bellmesh.train(env, agent, **more)
             if agent in ("q-learning", "adp"):
                 assert_same_tables(local, bellmesh.train(env, agent, backend="ray", **more))
             assert_same_tables(local, bellmesh.train(env, agent, backend="ray", env_servers=1, **more))
+        shown = write(tmp_path / "shown.csv", "state,action\n0,a\n1,a\n4,b")
+        chains = [
+            bellmesh.infer_reward("chain", shown, draws=50, **more) for more in ({}, {"backend": "ray", "workers": 2})
+        ]
+        assert (chains[0].samples == chains[1].samples).all()

@@ -1,0 +1,37 @@
+"""`load_policy`: any policy as a Python function."""
+
+import random
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .agents import policy_sources
+from .agents.controller import Controller
+from .agents.policy import ANY_ACTION
+from .core.errors import InputError
+from .core.objective import choose_objective
+from .server.resolve import resolve
+
+
+def load_policy(policy: Any, env: Any, *, env_options: Mapping[str, Any] | None = None) -> Callable[..., Any]:
+    """A function from an observation of `env` to an action, both in its own values.
+
+    A table's takes `step` too, and returns None where it has no advice. See `Controller` for the rest.
+    """
+    environment = resolve(env, env_options)
+    about: Any = environment.description
+    found = policy_sources.load_policy(policy, environment, choose_objective(about.objective))
+    if isinstance(found, Controller):
+        return found
+    if isinstance(found, policy_sources.Rule):
+        return found.answer
+
+    def act(observation: Any, step: int = 0) -> Any:
+        state = about.observations.index(tuple(observation) if np.ndim(observation) else observation, "observation")
+        if not (chances := found.chances(state, step)):
+            raise InputError(found.complaint(state, about))
+        action = random.choices(list(chances), list(chances.values()))[0]
+        return None if action == ANY_ACTION else about.actions.item(action)
+
+    return act
