@@ -23,6 +23,8 @@ PEER_PACKAGES = {
         ["gymnasium==0.29.1", "numpy<2", "scipy", "pandas", "matplotlib", "dill", "pyyaml", "tqdm", "docopt", "pygame"],
         ["numba", "adastop", "multimethod", "seaborn", "imageio"],
     ],
+    "gymnax": [["gymnax", "gymnasium"]],
+    "pomdp": [["pomdp-py"]],
     "net": [["dm-env-rpc", "grpcio", "uvloop", "numpy"]],
 }
 

@@ -55,7 +55,10 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
             os.utime(path)
         if b"NRT_" in stored:  # Code that allocates needs Numba's runtime, which takes 0.3 s to set up.
             context.refresh()
-        code, descriptor, environment, returned, reload, others = pickle.loads(stored[32:])
+        try:
+            code, descriptor, environment, returned, reload, others = pickle.loads(stored[32:])
+        except ImportError:  # A user's kernel was compiled while its file had another name.
+            return None
         descriptor.argtypes = signature
         called = typing.signature(returned, *signature)
         return compiler.CompileResult._rebuild(

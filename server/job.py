@@ -65,9 +65,10 @@ class Job:
         objective, horizon = self.task.objective, self.cut_at or self.task.objective.horizon
         if self.agent.cls.needs.whole_episodes and not horizon:
             return _WHOLE_STEPS.get(objective.kind) or math.ceil(_HORIZONS / (1 - objective.discount))
-        if horizon or not self.settable_states:
-            return horizon
-        return round(max(10, 1 / max(0.01, 1 - objective.discount)))
+        lasting = round(max(10, 1 / max(0.01, 1 - objective.discount)))
+        if not horizon and self.description.hidden and self.task.mode == "offline" and not self.agent.cls.needs.knows:
+            return _HORIZONS * lasting  # What it remembers is different at the start, so it must see many starts.
+        return horizon or (lasting if self.settable_states else None)
 
     @property
     def settings(self) -> dict[str, Any]:

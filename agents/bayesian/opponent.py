@@ -33,6 +33,8 @@ class BayesianOpponent(NamedTuple):
     """
 
     seen: Summed
+    overall: Summed
+    """The counts over all states, plus one each. Their proportions are the prior's mean in every state."""
     recent: Kept
     """The same counts, fading at each of `_KEPT`."""
     evidence: Kept
@@ -64,6 +66,7 @@ class BayesianOpponent(NamedTuple):
         return cls._make(
             (
                 np.zeros((own.shape[0], others)),
+                np.ones(others),
                 np.zeros((len(_KEPT), own.shape[0], others)),
                 np.zeros(len(_KEPT) + 1),
                 np.zeros(others),
@@ -89,10 +92,14 @@ class BayesianOpponent(NamedTuple):
         state, other = step.state // (len(self.chances) + 1), step.next_state % (len(self.chances) + 1)
         for rate in range(len(self.evidence) if other < len(self.chances) else 0):
             counts = self.recent[rate - 1, state] if rate else self.seen[state]
-            self.evidence[rate] += math.log((counts[other] + self.mass / len(counts)) / (counts.sum() + self.mass))
+            self.evidence[rate] += math.log((counts[other] + self.prior(other)) / (counts.sum() + self.mass))
             for action in range(len(counts) if rate else 0):
                 counts[action] *= _KEPT[rate - 1]
             counts[other] += 1
+            self.overall[other] += rate == 0
+
+    def prior(self, other: int) -> float:
+        return float(self.mass * self.overall[other] / self.overall.sum())
 
     def imagine(self, into: Sketch, rng: Stream, draws: bool) -> None:
         """The MDP that the rules make with a draw of the opponent, or with the mean."""
@@ -101,7 +108,7 @@ class BayesianOpponent(NamedTuple):
         for state in range(states):
             total = 0.0
             for other in range(others):
-                weight = (self.recent[rate - 1, state, other] if rate else self.seen[state, other]) + self.mass / others
+                weight = (self.recent[rate - 1, state, other] if rate else self.seen[state, other]) + self.prior(other)
                 self.chances[other] = rng.gamma(weight) + 1e-300 if draws else weight
                 total += self.chances[other]
             for pair in range(state * actions, (state + 1) * actions):
@@ -124,7 +131,7 @@ class BayesianOpponent(NamedTuple):
     def estimate(self, task: Task) -> Estimate:
         own, game = _by_state(task), task.known
         found = solution_of(next(self.models(task, False)), own, np.ones(own.shape), np.zeros(own.shape))
-        weights = self.seen + self.mass / len(self.chances)
+        weights = self.seen + self.mass * self.overall / self.overall.sum()
         opponent = {
             game.rules.states.label(state): dict(
                 zip(game.other_actions.labels(), (weights[state] / weights[state].sum()).tolist(), strict=True)

@@ -43,7 +43,7 @@ class POMCP(NamedTuple):
 
     @classmethod
     def build(
-        cls, task: Task, simulations: int | None = None, depth: int = 20, width: float = 1.0, particles: int = 1000
+        cls, task: Task, simulations: int | None = None, depth: int = 20, width: float = 4.0, particles: int = 1000
     ) -> "POMCP":
         """With a deadline, `simulations` is the most, and the default is high enough for the clock to decide."""
         known, objective = task.known, task.objective

@@ -153,7 +153,7 @@ def test_cacla_comes_near_the_riccati_optimum_and_its_report_draws_it(tmp_path):
     a, b = np.array([[1, 0.1], [-0.05, 0.9]]), np.array([[0], [0.1]])
     cost = linalg.solve_discrete_are(0.95**0.5 * a, 0.95**0.5 * b, np.eye(2), [[0.1]])
     best = cost.trace() * (1 / 3 + 0.02**2 * 0.95 / 0.05)
-    bellmesh.train("lqr", "cacla", steps=1_000_000, out=tmp_path)
+    bellmesh.train("lqr", "cacla", out=tmp_path)
     assert bellmesh.evaluate("lqr", tmp_path, episodes=20_000).value.mean == pytest.approx(best, rel=0.05)
     assert {"report-costs.png", "report-policy.png"} <= {path.name for path in bellmesh.report(tmp_path).pictures}
 

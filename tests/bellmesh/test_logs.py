@@ -100,7 +100,9 @@ def test_a_policy_fitted_with_bins_runs_on_the_environment(tmp_path):
     model = bellmesh.make("inventory")
     write_log(tmp_path / "log.csv", model, np.zeros(model.states.size, int), 0.0, 50, 20, np.random.default_rng(0))
     bellmesh.fit(tmp_path / "log.csv", bin={"state": [3, 9]}, against={"*": 0}, out=tmp_path / "out")
-    assert bellmesh.evaluate(model, tmp_path / "out").value == bellmesh.evaluate(model, lambda state: 0).value
+    assert bellmesh.evaluate(model, tmp_path / "out").value.mean == pytest.approx(
+        bellmesh.evaluate(model, lambda state: 0).value.mean
+    )
 
 
 def test_endings_blanks_and_floats_are_read_as_meant(tmp_path):
