@@ -36,6 +36,11 @@ def row(name, ours, unit, against=None, peer="", target=""):
     print(f"| {name} | {figure(ours)} {unit} | {other} | {ratio} | {target} |", flush=True)
 
 
+def remark(name, finding, target=""):
+    """A line for what is not a speed."""
+    print(f"| {name} | {finding} | | | {target} |", flush=True)
+
+
 def figure(value):
     for size, suffix in ((1e6, "M"), (1e3, "k")):
         if abs(value) >= size:
@@ -109,10 +114,16 @@ def best(rows, key="per_wall_s", **wanted):
     return max((one[key] for one in rows if wanted.items() <= one.items()), default=None)
 
 
-def peak_memory(*command):
+def peak_memory(*command, env=None):
     """The seconds that a command takes, and the most bytes that it holds."""
-    began = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, process.returncode, usage = os.wait4(process.pid, 0)
-    assert process.returncode == 0
-    return time.perf_counter() - began, usage.ru_maxrss * 1024
+    # A child starts with its parent's peak, so a small process stands in between.
+    found = subprocess.check_output([sys.executable, "-S", "-c", _MEASURE, *map(str, command)], env=env).split()
+    return float(found[0]), 1024 * int(found[1])
+
+
+_MEASURE = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""

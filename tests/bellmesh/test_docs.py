@@ -8,10 +8,10 @@ import sys
 import pytest
 from helpers import ROOT, cli
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path):
     text = page.read_text()
     (tmp_path / "examples").symlink_to(ROOT / "examples")
