@@ -23,7 +23,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed/bellmesh
-	for path in bellmesh/*.py bellmesh/reports $(FOLDERS); do ln -s ../../../$$path build/typed/bellmesh/; done
+	for path in bellmesh/*.py bellmesh/cli bellmesh/reports $(FOLDERS); do ln -s ../../../$$path build/typed/bellmesh/; done
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache bellmesh
 	$(BIN)/python scripts/check_imports.py
 	$(BIN)/python scripts/stubs.py --check

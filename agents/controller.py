@@ -17,6 +17,7 @@ from .learner import Task
 from .parts.follower import Follower
 from .players import Actuator, AtRandom, FilteringPlayer, Greedy, Player, Steering
 from .policy import ANY_ACTION, Policy
+from .rule import Rule
 
 FILE = "policy.npz"
 
@@ -88,8 +89,6 @@ class Controller:
         if kind == "uniform":
             return AtRandom()
         if kind == "rule":
-            from .policy_sources import Rule
-
             return Rule("the rule", self.code, views, self.actions, self.recipe["parameters"]).chooser()
         if kind == "function":
             from .approximate.functions import from_recipe

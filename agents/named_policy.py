@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.errors import InputError, unknown
 from ..core.spaces import Box, Discrete, Finite, Space
-from ..envs.files.log_csv import Columns, joined, plain_name
+from ..envs.files.log_columns import Columns, joined, plain_name
 from .policy import ANY_ACTION, Policy
 from .policy_csv import policy_in, policy_sheet
 

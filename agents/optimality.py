@@ -16,7 +16,7 @@ from .parts.counts import TARGET, Counts
 from .parts.limits import RewardRange
 from .planning import planner
 from .policy import Policy
-from .policy_sources import tabulated
+from .policy_forms import tabulated
 from .state import Summed, part
 
 _RISK = 0.05

@@ -19,7 +19,7 @@ from .learner import Transition
 from .loop import IllegalAction, Trail, drive
 from .parts.follower import PolicyGap
 from .policy import Policy
-from .policy_sources import AnyPolicy, player_for
+from .policy_forms import AnyPolicy, player_for
 
 # A discounted episode is followed until what remains has this weight, and the interval allows for the rest.
 _REMAINING_WEIGHT = 1e-4

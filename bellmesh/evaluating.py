@@ -12,7 +12,8 @@ import numpy as np
 from .agents import rollouts
 from .agents.planning import planner
 from .agents.policy import Policy
-from .agents.policy_sources import AnyPolicy, load_policy, tabulated
+from .agents.policy_forms import AnyPolicy, tabulated
+from .agents.policy_sources import load_policy
 from .core.arrays import Floats, Ints
 from .core.intervals import Interval
 from .core.objective import Objective, choose_objective

@@ -20,7 +20,8 @@ from .core.objective import Objective
 from .core.options import in_range
 from .core.timing import stopwatch
 from .envs.environment import Described
-from .envs.files.log_csv import Columns, named, open_log, states_in
+from .envs.files.log_columns import Columns
+from .envs.files.log_csv import named, open_log, states_in
 from .envs.model import MDP
 from .results import HIDDEN, OPTIONAL, Tables, shown, table_fields, uncertainty_fields
 from .server.backends import MAX_WORKERS, open_backend

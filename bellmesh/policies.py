@@ -9,6 +9,7 @@ import numpy as np
 from .agents import policy_sources
 from .agents.controller import Controller
 from .agents.policy import ANY_ACTION
+from .agents.rule import Rule
 from .core.errors import InputError
 from .core.objective import choose_objective
 from .server.resolve import resolve
@@ -24,7 +25,7 @@ def load_policy(policy: Any, env: Any, *, env_options: Mapping[str, Any] | None 
     found = policy_sources.load_policy(policy, environment, choose_objective(about.objective))
     if isinstance(found, Controller):
         return found
-    if isinstance(found, policy_sources.Rule):
+    if isinstance(found, Rule):
         return found.answer
 
     def act(observation: Any, step: int = 0) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from .agents.learner import Estimate, Task, Uncertainty, rms_error
 from .agents.planning import planner
 from .agents.policy import Policy
-from .agents.policy_sources import tabulated
+from .agents.policy_forms import tabulated
 from .agents.registry import Agent
 from .core.arrays import Arrays, Floats, Ints
 from .core.errors import InputError

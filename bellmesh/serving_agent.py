@@ -13,9 +13,10 @@ from .agents.controller import Controller
 from .agents.learner import Task
 from .agents.policy_sources import load_followed, load_policy
 from .agents.registry import Agent
+from .core.archives import read_arrays
 from .core.arrays import Arrays, prefixed, under
 from .core.errors import InputError
-from .core.files import read_arrays, replacing
+from .core.files import replacing
 from .core.objective import choose_objective
 from .core.options import in_range
 from .core.space_text import parse_space

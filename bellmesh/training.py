@@ -14,8 +14,8 @@ from .agents.optimality import gap_finder
 from .agents.policy_sources import load_followed
 from .agents.registry import Agent
 from .agents.regret import gaps_for
+from .core.archives import read_arrays
 from .core.errors import InputError
-from .core.files import read_arrays
 from .core.objective import choose_objective
 from .core.options import count_of, in_range
 from .envs.environment import Description, Environment, Mode, in_mode

@@ -26,7 +26,11 @@ def tag(side=5):
 
     def outcomes(state):
         own, other = state
-        ways = [to for move in MOVES if np.abs(np.subtract(to := moved(other, move), own)).sum() > np.abs(np.subtract(other, own)).sum()]
+        ways = [
+            to
+            for move in MOVES
+            if np.abs(np.subtract(to := moved(other, move), own)).sum() > np.abs(np.subtract(other, own)).sum()
+        ]
         flights = [(other, 0.2 if ways else 1.0), *((to, 0.8 / len(ways)) for to in ways)]
         for action, move in enumerate([*MOVES, np.zeros(2, int)]):
             for to, chance in flights:
@@ -61,8 +65,13 @@ def time_against_sarsop():
 
 def time_larger_problems():
     for name, pomdp in (("tag", tag()), ("navigation", navigation())):
-        gaps = (found.upper - found.lower for limit in (0, 1, 10) for found in [bellmesh.solve(pomdp, time_limit=limit)])
-        remark(f"{name}, {pomdp.mdp.states.size:,} states: the gap after 0 / 1 / 10 s", " / ".join(f"{gap:.3g}" for gap in gaps))
+        gaps = (
+            found.upper - found.lower for limit in (0, 1, 10) for found in [bellmesh.solve(pomdp, time_limit=limit)]
+        )
+        remark(
+            f"{name}, {pomdp.mdp.states.size:,} states: the gap after 0 / 1 / 10 s",
+            " / ".join(f"{gap:.3g}" for gap in gaps),
+        )
     command = [*BELLMESH, *["solve", "rock-sample", "-e", "size=7", "-e", "rocks=8", "--json", "--time-limit"]]
     for limit in ("0", "10"):
         found = json.loads(subprocess.check_output([*command, limit]))
@@ -74,5 +83,14 @@ def time_pomcp():
     with cores(1):
         theirs = peer("pomdp", "f_tiles_pomcp.py", "pomdp")
         for depth, simulations in ((3, 40_000), (20, 10_000)):
-            run = bellmesh.train("tiger", "pomcp", agent_options={"depth": depth, "simulations": simulations}, steps=200)
-            row(f"`pomcp`, Tiger, depth {depth}", rate(run) * simulations, "simulations/s", best(theirs, depth=depth), "pomdp-py", "50x")
+            run = bellmesh.train(
+                "tiger", "pomcp", agent_options={"depth": depth, "simulations": simulations}, steps=200
+            )
+            row(
+                f"`pomcp`, Tiger, depth {depth}",
+                rate(run) * simulations,
+                "simulations/s",
+                best(theirs, depth=depth),
+                "pomdp-py",
+                "50x",
+            )

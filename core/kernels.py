@@ -1,5 +1,6 @@
 """`@kernel`: compile a function, or make the methods of a NamedTuple callable from compiled code."""
 
+from .inlining import ForInlining
 import functools
 import re
 import uuid
@@ -56,7 +57,7 @@ class Kernel:
         if not _is_ours(self.py_func):
             _users_code[self] = fingerprint(self)
         options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-        self._inlined = numba.njit(**options | self.targetoptions)(self.py_func)
+        self._inlined = numba.njit(**options | self.targetoptions, pipeline_class=ForInlining)(self.py_func)
         return types.Dispatcher(self._inlined)
 
 

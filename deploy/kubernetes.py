@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from bellmesh.cli_options import read_job
+from bellmesh.cli.options import read_job
 from bellmesh.core.errors import BellmeshError, InputError
 from bellmesh.core.files import read_bytes
 from bellmesh.core.user_code import UserCode, is_reference

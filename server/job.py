@@ -12,7 +12,7 @@ from ..agents.learner import Task
 from ..agents.loop import IllegalAction, Trail
 from ..agents.optimality import Audited
 from ..agents.parts.follower import PolicyGap
-from ..agents.policy_sources import identity_of
+from ..agents.policy_forms import identity_of
 from ..agents.registry import NAMES, Agent
 from ..agents.regret import Gaps
 from ..core.arrays import Seeds

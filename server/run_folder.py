@@ -12,9 +12,10 @@ from typing import Any, BinaryIO, Self
 
 import numpy as np
 
+from ..core.archives import FORMAT, read_arrays
 from ..core.arrays import Arrays
 from ..core.errors import BellmeshError, InputError
-from ..core.files import FORMAT, PARTIAL, read_arrays, replacing
+from ..core.files import PARTIAL, replacing
 
 SETTINGS, RESULT, POLICY = "run.json", "result.json", "policy.csv"
 CHECKPOINT, FINAL = "checkpoint.npz", "final.npz"

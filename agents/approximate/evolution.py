@@ -19,7 +19,8 @@ from ..players import Actuator, Asker
 from ..state import Kept, Scratch, Summed, part
 from . import estimates
 from .features import Featuring
-from .functions import Pace, function_of
+from .functions import function_of
+from .pace import Pace
 from .strategies import Strategy
 
 _CANDIDATE, _GENERATION, _AGE = range(3)

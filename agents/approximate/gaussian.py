@@ -17,7 +17,8 @@ from ..players import Actuator
 from ..state import Averaged, Summed, part
 from . import estimates
 from .features import Featuring
-from .functions import Pace, function_of, values_for
+from .functions import function_of, values_for
+from .pace import Pace
 
 _STEP_SIZE = 0.15
 _ERROR_MEMORY = 1000

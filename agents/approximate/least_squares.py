@@ -11,12 +11,13 @@ from ...core.options import in_range
 from ...core.streams import Stream
 from ..learner import Estimate, Needs, Task, Transition, learner
 from ..parts.exploration import Exploring, best_action
-from ..policy_sources import chooser_for
+from ..policy_forms import chooser_for
 from ..state import Summed, part
 from . import estimates
 from .bases import OneHot
 from .features import Featuring
-from .functions import Linear, Pace, function_of
+from .functions import Linear, function_of
+from .pace import Pace
 from .scaling import dimensions
 
 MOST_WEIGHTS = 4096
@@ -136,7 +137,7 @@ class Evaluating:
 
 
 PASSIVE = Needs(passive=True, continuous_observations=True, actions="any", longest_round=2**20)
-CONTROL = Needs(continuous_observations=True, longest_round=2**16)
+CONTROL = Needs(continuous_observations=True, longest_round=2**16, usual_steps=300_000)
 
 
 @learner(needs=PASSIVE, defaults=Evaluating)

@@ -12,7 +12,7 @@ from ...core.arrays import Floats
 from ...core.errors import InputError, unknown
 from ...core.spaces import Space
 from ...core.user_code import UserCode, is_reference, target_of
-from ..policy_sources import Rule
+from ..rule import Rule
 
 _NUMBER = r"\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*"
 

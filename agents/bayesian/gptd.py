@@ -26,7 +26,7 @@ from ..approximate.least_squares import (
 )
 from ..learner import Estimate, Task, Transition, Uncertainty, learner
 from ..parts.exploration import Exploring
-from ..policy_sources import chooser_for
+from ..policy_forms import chooser_for
 from ..state import Scratch, Summed, part
 from . import credible
 

@@ -9,7 +9,8 @@ from ...core.arrays import Floats
 from ...core.intrinsics import checksum
 from ...core.streams import Stream
 from ..approximate.features import Featuring
-from ..approximate.functions import Pace, function_of
+from ..approximate.functions import function_of
+from ..approximate.pace import Pace
 from ..learner import Task, Transition
 from ..state import Scratch, part
 from .exploration import best_value

@@ -9,7 +9,7 @@ from ..learner import Estimate, Needs, Task, Transition, learner
 from ..parts.counts import Counts
 from ..planning.planner import evaluate
 from ..policy import Policy
-from ..policy_sources import chooser_for
+from ..policy_forms import chooser_for
 
 
 @learner(needs=Needs(passive=True))

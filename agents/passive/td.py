@@ -9,7 +9,7 @@ from ..approximate.functions import values_for
 from ..learner import Estimate, Needs, Task, Transition, learner, target
 from ..parts.table import Stepping
 from ..parts.traces import traces_for
-from ..policy_sources import chooser_for
+from ..policy_forms import chooser_for
 
 
 @learner(needs=Needs(passive=True, continuous_observations=True, actions="any"))

@@ -11,9 +11,9 @@ import jinja2
 import numpy as np
 
 from ..comparing import shard_name
+from ..core.archives import read_arrays
 from ..core.arrays import under
 from ..core.errors import InputError, some
-from ..core.files import read_arrays
 from ..results import VIEW
 from ..scores import Comparison, Scores
 from ..server.run_folder import FINAL, RESULT, RunFolder, latest_checkpoint, read_settings

@@ -1,8 +1,8 @@
 """Logs of past decisions, under their owner's column names."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,76 +10,14 @@ import numpy as np
 import polars as pl
 
 from ...core.arrays import Flags, Floats, Ints
-from ...core.errors import InputError, unknown
+from ...core.errors import InputError
 from ...core.spaces import Discrete
 from .header import same_heading
+from .log_columns import Columns, joined, plain_name
 from .model_csv import PAYMENT, TERMINAL, space_of
 from .sheet import Sheet
 
 _EXAMPLES = 20
-
-
-@dataclass(frozen=True)
-class Columns:
-    """Where a log keeps what. `bins` has the rising edges for any numeric column of the state."""
-
-    state: tuple[str, ...] = ("state",)
-    action: str = "action"
-    reward: str | None = None
-    cost: str | None = None
-    episode: str | None = None
-    order_by: str | None = None
-    bins: Mapping[str, Sequence[float]] = field(default_factory=dict)
-
-    @classmethod
-    def given(cls, state: Any = None, bins: Any = None, **names: str | None) -> "Columns":
-        """`state` may be text with commas, and `bins` text such as "stock=0,5,10" or a list of such."""
-        parts = tuple(part.strip() for part in (state.split(",") if isinstance(state, str) else state or ("state",)))
-        if names.get("reward") and names.get("cost"):
-            raise InputError("Give --reward or --cost, not both.")
-        if not isinstance(bins, Mapping):
-            bins = {
-                key: edges.split(",")
-                for key, _, edges in (one.rpartition("=") for one in ([bins] if isinstance(bins, str) else bins or ()))
-            }
-        found = {}
-        for key, edges in bins.items():
-            try:
-                numbers = [float(edge) for edge in edges]
-            except (ValueError, TypeError):
-                numbers = []
-            if not numbers or not np.isfinite(numbers).all() or numbers != sorted(set(numbers)):
-                raise InputError(
-                    f"Write --bin as COLUMN=0,5,10, with rising numbers, not {key}={','.join(map(str, edges))}."
-                )
-            if not (column := next((part for part in parts if same_heading(part, key)), None)):
-                raise unknown("column of the state in --bin:", key, parts)
-            found[column] = numbers
-        return cls(parts, bins=found, **{key: name for key, name in names.items() if name})
-
-    def bin_names(self, column: str) -> list[str]:
-        """A bin takes in its lower edge."""
-        edges = [f"{edge:.12g}" for edge in self.bins[column]]
-        return [f"under {edges[0]}", *(f"{a} to under {b}" for a, b in zip(edges, edges[1:])), f"{edges[-1]} and over"]  # noqa: B905, RUF007
-
-    def label(self, item: Any) -> str:
-        """The name of the state that holds an environment's observation."""
-        values = list(item) if isinstance(item, tuple | np.ndarray) else [item]
-        if len(values) != len(self.state) and not self.bins:
-            return str(item)
-        try:
-            return joined(
-                [
-                    self.bin_names(column)[np.searchsorted(self.bins[column], float(value), "right")]
-                    if column in self.bins
-                    else plain_name(str(value))
-                    for column, value in zip(self.state, values, strict=True)
-                ]
-            )
-        except ValueError:
-            raise InputError(
-                f"The state {item!r} does not fit the policy's columns, {', '.join(self.state)}."
-            ) from None
 
 
 @dataclass(frozen=True)
@@ -101,14 +39,6 @@ class Log:
     examples: Any
     """A function from a state to a few of its values as a user's rule would see them."""
     notes: tuple[str, ...]
-
-
-def joined(parts: Sequence[str]) -> str:
-    return parts[0] if len(parts) == 1 else f"({', '.join(parts)})"
-
-
-def plain_name(name: str) -> str:
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", name)
 
 
 def named(sheet: Sheet, *columns: str) -> tuple[list[Ints], pl.Series]:

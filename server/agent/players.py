@@ -13,7 +13,8 @@ from ...agents.episode import Episode
 from ...agents.learner import Task, Transition
 from ...agents.loop import IllegalAction
 from ...agents.policy import ANY_ACTION
-from ...agents.policy_sources import AnyPolicy, Rule
+from ...agents.policy_forms import AnyPolicy
+from ...agents.rule import Rule
 from ...core.arrays import Array, Flags, Floats, Ints, Seeds
 from ...core.errors import InputError
 from ...core.intrinsics import is_allowed, member, write

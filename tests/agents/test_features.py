@@ -10,7 +10,9 @@ import bellmesh
 from bellmesh import Box, Discrete, InputError
 from bellmesh.agents.approximate import estimates
 from bellmesh.agents.approximate.features import Featuring
-from bellmesh.agents.approximate.functions import _HIDDEN_RATE, Pace, function_of
+from bellmesh.agents.approximate.functions import function_of
+from bellmesh.agents.approximate.network import _HIDDEN_RATE
+from bellmesh.agents.approximate.pace import Pace
 from bellmesh.agents.learner import Task
 from bellmesh.core.errors import Divergence
 from bellmesh.core.kernels import kernel

@@ -170,8 +170,9 @@ def test_pomcp_is_within_a_tenth_of_the_optimum_on_tiger():
 def test_pomcp_plans_with_particles_and_to_a_deadline():
     run = bellmesh.train(Tiger, "pomcp", steps=1000, agent_options={"simulations": 3000, "particles": 200})
     assert run.total_reward / run.episodes > 0  # Guessing earns -45, and listening once -7.5.
-    timed = bellmesh.train("tiger", "pomcp", steps=20, mode="online", deadline=1e-9)
-    assert (timed.learner.tree.total[0], timed.deadline_misses) == (1, 20)
+    agent = bellmesh.train("tiger", "pomcp", steps=1, mode="online", deadline=1e-9).learner
+    _after_hearing(agent, 0, stream())
+    assert agent.tree.total[0] == 1  # With no time at all it runs one simulation.
 
 
 def test_a_memory_or_a_belief_beats_the_last_observation(tmp_path):

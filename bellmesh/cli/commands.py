@@ -1,57 +1,32 @@
-"""The command line. Each command hands its options to the Python function of the same name."""
+"""The commands that compute. Each hands its options to the Python function of the same name."""
 
 import contextlib
 import json as json_text
-import logging
-import os
-import signal
 import sys
-import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any
 
 import typer
 from typer import Context, Option
 
 import bellmesh
 
-from . import cli_options as o
-from . import display
-from .core.errors import BellmeshError, unknown
-from .server.interrupts import Terminated
+from .. import display
+from ..core.errors import BellmeshError
+from . import options as o
 
-_DRAIN_SECONDS = 10.0
-
-app = typer.Typer(
-    help="Solve and learn Markov decision processes, in one process or across a cluster.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
+commands = typer.Typer()
 
 
-def _version(asked: bool) -> None:
-    if asked:
-        print(bellmesh.__version__)
-        raise typer.Exit
-
-
-@app.callback()
-def _root(version: Annotated[bool, Option("--version", callback=_version, help="Print the version.")] = False) -> None:
-    pass
-
-
-@app.command("list")
+@commands.command("list")
 def list_(json: o.Json = False) -> None:
     """List the built-in environments and agents, with their options."""
     found = bellmesh.catalogue()
     print(json_text.dumps(found) if json else display.catalogue_text(found))
 
 
-@app.command()
+@commands.command()
 def solve(
     context: Context,
     env: o.Env,
@@ -76,7 +51,7 @@ def solve(
         )
 
 
-@app.command()
+@commands.command()
 def train(
     context: Context,
     env: o.Env,
@@ -119,7 +94,7 @@ def train(
         )
 
 
-@app.command()
+@commands.command()
 def evaluate(
     context: Context,
     env: o.Env,
@@ -141,7 +116,7 @@ def evaluate(
     _show(context, bellmesh.evaluate, display.evaluation_text, progress=True)
 
 
-@app.command()
+@commands.command()
 def compare(
     context: Context,
     env: o.Env,
@@ -175,7 +150,7 @@ def compare(
         raise BellmeshError(f"{display.plural(len(failed), 'run')} failed.")
 
 
-@app.command()
+@commands.command()
 def fit(
     context: Context,
     log: Annotated[Path, typer.Argument(metavar="LOG.csv", help="A row for each past decision.")],
@@ -207,7 +182,7 @@ def fit(
     _show(context, bellmesh.fit, display.fit_text)
 
 
-@app.command()
+@commands.command()
 def infer_reward(
     context: Context,
     env: o.Env,
@@ -232,7 +207,7 @@ def infer_reward(
     _show(context, bellmesh.infer_reward, display.inference_text)
 
 
-@app.command()
+@commands.command()
 def belief(
     context: Context,
     env: o.Env,
@@ -248,7 +223,7 @@ def belief(
     _show(context, bellmesh.belief, display.belief_text)
 
 
-@app.command()
+@commands.command()
 def report(
     context: Context,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Any run folder.")],
@@ -258,95 +233,7 @@ def report(
     _show(context, bellmesh.report, display.report_text)
 
 
-@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
-def launch(
-    context: Context,
-    job: Annotated[Path, typer.Argument(metavar="JOB.toml", help="Its `command` is train by default.")],
-    node: Annotated[
-        list[str] | None, Option(metavar="COMMAND", help="A command that runs `bellmesh node` on another machine.")
-    ] = None,
-    host: Annotated[str | None, Option(metavar="IP", help="This machine, as those nodes reach it.")] = None,
-) -> None:
-    """Run a job file on Ray: on this machine, or on nodes that last as long as the job. Other options go to the job."""
-    command = str(o.read_job(job).get("command", "train"))
-    if command not in o.CLUSTER_COMMANDS:
-        raise unknown(f"command in {job.name}:", command, o.CLUSTER_COMMANDS)
-    from .server.nodes import cluster
-
-    with cluster(node, host) if node else contextlib.nullcontext():
-        app([command, "--config", str(job), "--backend", "ray", *context.args], prog_name="bellmesh")
-
-
-@app.command()
-def node(cpus: Annotated[int | None, Option(help="By default, all that this process may use.")] = None) -> None:
-    """Be a node of a cluster that `launch` starts, until standard input closes."""
-    from .server.nodes import serve_as_node
-
-    serve_as_node(cpus)
-
-
-@app.command()
-def serve_env(
-    context: Context,
-    env: o.Env,
-    env_options: o.EnvOptions = None,
-    listen: o.Listen = "127.0.0.1:0",
-    mode: o.Mode = None,
-    protocol: Annotated[str, Option(metavar="bellmesh|dm-env-rpc", help="What the clients speak.")] = "bellmesh",
-    tls_cert: o.TlsCert = None,
-    tls_key: o.TlsKey = None,
-    token_file: o.TokenFile = None,
-    insecure: o.Insecure = False,
-    config: o.Config = None,
-) -> None:
-    """Serve an environment over gRPC."""
-    _serve(lambda: bellmesh.serve_env(**o.keywords(context)))
-
-
-@app.command()
-def serve_agent(
-    context: Context,
-    out: Annotated[Path, Option(metavar="DIR", help="The folder for the journal. The same command takes it up again.")],
-    agent: Annotated[str | None, Option(metavar="NAME", help="A built-in learner or FILE.py:Name.")] = None,
-    like: Annotated[str | None, Option(metavar="ENV", help="Take the spaces from this environment.")] = None,
-    state: Annotated[str | None, Option(metavar="stock=0:59,day=0:6", help="Or give the observations,")] = None,
-    actions: Annotated[str | None, Option(metavar="A,B", help="and the actions.")] = None,
-    env_options: o.EnvOptions = None,
-    agent_options: o.AgentOptions = None,
-    from_: Annotated[Path | None, Option("--from", metavar="DIR", help="Start from this run.")] = None,
-    frozen: Annotated[bool, Option("--frozen", help="Serve the policy of --from without learning.")] = False,
-    baseline: Annotated[
-        str | None, Option(metavar="POLICY", help="Today's rule, which callers get by default.")
-    ] = None,
-    explore_share: Annotated[float, Option(help="The share of episodes that get the agent's actions instead.")] = 0.0,
-    discount: o.Discount = None,
-    horizon: o.Horizon = None,
-    average: o.Average = False,
-    seed: o.Seed = 0,
-    max_episodes: Annotated[int, Option(help="Open, or waiting for rewards, at one time.")] = 10_000,
-    episode_timeout: Annotated[float, Option(metavar="SECONDS", help="A silent episode expires after this.")] = 86_400,
-    reward_wait: Annotated[float, Option(metavar="SECONDS", help="A step is skipped if its reward is later.")] = 86_400,
-    listen: o.Listen = "127.0.0.1:0",
-    tls_cert: o.TlsCert = None,
-    tls_key: o.TlsKey = None,
-    token_file: o.TokenFile = None,
-    insecure: o.Insecure = False,
-    config: o.Config = None,
-) -> None:
-    """Answer a live system's requests for actions, and learn from it."""
-    _serve(lambda: bellmesh.serve_agent(**o.keywords(context)))
-
-
-@app.command()
-def export_log(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a served agent.")],
-    out: Annotated[Path | None, Option(metavar="LOG.csv", help="By default, standard output.")] = None,
-) -> None:
-    """Write a served agent's steps as CSV."""
-    bellmesh.export_log(folder, out=out)
-
-
-@app.command()
+@commands.command()
 def check(
     context: Context,
     env: o.Env,
@@ -369,34 +256,3 @@ def _show(context: Context, work: Callable[..., Any], text: Callable[[Any], str]
         result = work(**o.keywords(context), **{"on_progress": advance} if advance else {})
     print(json_text.dumps(result.to_json(), allow_nan=False) if context.params["json"] else text(result))
     return result
-
-
-def _serve(start: Callable[[], Any]) -> None:
-    """Serve until Ctrl-C or SIGTERM, then let open calls finish."""
-    results = sys.stdout
-    with contextlib.redirect_stdout(sys.stderr):
-        server = start()
-        with contextlib.suppress(KeyboardInterrupt):
-            print(f"listening on {server.address}", file=results, flush=True)
-            threading.Event().wait()
-        server.stop(_DRAIN_SECONDS)
-
-
-def _terminate(number: int, frame: Any) -> NoReturn:
-    raise Terminated
-
-
-def main() -> None:
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Failures reach the user through our own messages.
-    handler = logging.StreamHandler()
-    logging.getLogger("bellmesh").addHandler(handler)
-    logging.getLogger("bellmesh").setLevel(logging.INFO)
-    signal.signal(signal.SIGTERM, _terminate)
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    try:
-        app(prog_name="bellmesh")
-    except (BellmeshError, MemoryError) as error:
-        if os.environ.get("BELLMESH_TRACEBACK"):
-            raise
-        print(f"Error: {error if isinstance(error, BellmeshError) else f'Out of memory. {error}'}", file=sys.stderr)
-        sys.exit(getattr(error, "exit_status", 1))

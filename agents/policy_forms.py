@@ -1,0 +1,58 @@
+"""Any kind of policy as a table, or in the form that compiled code follows."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..core.fingerprint import fingerprint
+from ..core.user_code import target_of
+from ..envs.model import MDP
+from .approximate import estimates
+from .controller import Controller
+from .parts.follower import Follower
+from .players import Player
+from .policy import Policy
+from .rule import Rule
+
+AnyPolicy: TypeAlias = Policy | Rule | Controller
+
+
+def tabulated(policy: AnyPolicy, model: MDP | None, states: int, steps: int = 1) -> Policy | None:
+    """The policy as a table, unless it remembers or answers at random. Only a model says which actions are legal."""
+    if isinstance(policy, Controller) and policy.recipe["kind"] == "rule":
+        policy = rule_of(policy)
+    if isinstance(policy, Rule):
+        return policy.table(model.live_states if model else np.arange(states), steps)
+    if isinstance(policy, Controller):
+        if model is None or "filter" in policy.recipe:
+            return None
+        outputs = estimates.outputs(policy.chooser(policy.observations).function, np.arange(states))
+        legal = np.full(outputs.shape, -np.inf)
+        legal[model.pair_state, model.action] = 0.0
+        return Policy.deterministic((outputs + legal).argmax(axis=1))
+    return policy
+
+
+def chooser_for(policy: AnyPolicy) -> Any:
+    """The compiled form of a policy that does not remember."""
+    if isinstance(policy, Controller):
+        return policy.chooser(policy.observations)
+    return policy.chooser() if isinstance(policy, Rule) else Follower.of(policy)
+
+
+def player_for(policy: AnyPolicy, lanes: int) -> Any:
+    return policy.player(lanes) if isinstance(policy, Controller) else Player(chooser_for(policy))
+
+
+def identity_of(policy: AnyPolicy) -> str:
+    """Changes when the policy does."""
+    if isinstance(policy, Rule):
+        return fingerprint(target_of(policy.code), repr(policy.keywords))
+    if isinstance(policy, Controller):
+        return fingerprint(repr(policy.recipe), *policy.arrays.values())
+    return fingerprint(policy.first, policy.action, policy.probability)
+
+
+def rule_of(tuned: Controller) -> Rule:
+    name = getattr(tuned.code, "__name__", str(tuned.code))
+    return Rule(name, tuned.code, tuned.observations, tuned.actions, tuned.recipe["parameters"])

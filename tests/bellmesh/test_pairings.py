@@ -1,0 +1,24 @@
+"""Every agent on every kind of environment, in both modes, works or is refused with agents that fit.
+
+It runs as plain Python, which checks every index and spares compiling several hundred loops.
+"""
+
+import json
+import os
+import subprocess
+import sys
+
+from helpers import SUPPORT
+
+
+def test_every_pairing_works_or_is_refused_up_front():
+    command = [sys.executable, SUPPORT / "pairings.py"]
+    done = subprocess.run(command, env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    outcomes = json.loads(done.stdout)
+    # Only a step can show that episodes end, where there is no model.
+    expected = "works", "These can: ", "An episode ended"
+    assert {name: said for name, said in outcomes.items() if not any(text in said for text in expected)} == {}
+    working = [name.split() for name, said in outcomes.items() if said == "works"]
+    assert {agent for agent, *_ in working} == {name.split()[0] for name in outcomes}
+    assert {env for _, env, _ in working} == {name.split()[1] for name in outcomes}
