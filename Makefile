@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := core proto envs agents server
 
-.PHONY: install demo test lint stubs
+.PHONY: install demo test test-all lint stubs
 
 install: .venv/.installed
 
@@ -17,6 +17,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-all: install
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m ''
 
 # mypy does not follow the package mapping in pyproject.toml, so it reads a tree of links laid out as installed.
 lint: install

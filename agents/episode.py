@@ -27,7 +27,7 @@ class Episode:
             seen = np.ravel(observation)
         else:
             raise InputError(f"An observation is {observations.low.size} finite numbers, not {observation!r:.80}.")
-        action = self.choose(seen, [actions.index(one, "action") for one in legal or ()])
+        action = self.choose(seen, [actions.index(one, "action") for one in (() if legal is None else legal)])
         return action if isinstance(actions, Box) else actions.item(int(action))
 
     def choose(self, seen: Any, legal: Sequence[int]) -> Any:

@@ -1,6 +1,5 @@
 """`@kernel`: compile a function, or make the methods of a NamedTuple callable from compiled code."""
 
-from .inlining import ForInlining
 import functools
 import re
 import uuid
@@ -17,6 +16,7 @@ from numba.core.typing import templates
 from .cache import KernelCache
 from .errors import InputError
 from .fingerprint import fingerprint
+from .inlining import ForInlining
 
 T = TypeVar("T", bound=Callable[..., Any])
 

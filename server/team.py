@@ -17,6 +17,7 @@ MOST_LOSSES = 8
 _POLL_SECONDS = 0.1
 _PULSE_SECONDS = 0.5
 _START_SECONDS = 120.0
+_COMPILE_SECONDS = 600.0
 _SILENT_SECONDS = 30.0
 _STALLED_SECONDS = 120.0
 
@@ -154,7 +155,7 @@ class Team:
             return f"was lost ({error})", 1
         beat = member.beat if error else pulse.result()
         member.stalled = member.stalled + passed if beat == member.beat and index in self._calls else 0.0
-        member.beat, limit = beat, self._most_stalled if beat else max(self._most_stalled, _START_SECONDS)
+        member.beat, limit = beat, self._most_stalled if beat else max(self._most_stalled, _COMPILE_SECONDS)
         if member.stalled >= limit:
             return f"took no step for {limit:g} s (raise --timeout if steps are that slow)", MOST_LOSSES // 2
         return None

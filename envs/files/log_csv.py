@@ -1,5 +1,6 @@
 """Logs of past decisions, under their owner's column names."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from .model_csv import PAYMENT, TERMINAL, space_of
 from .sheet import Sheet
 
 _EXAMPLES = 20
+_DAYS = "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y"
+_DATE_FORMS = [day + time for day in _DAYS for time in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")]
 
 
 @dataclass(frozen=True)
@@ -41,15 +44,17 @@ class Log:
     notes: tuple[str, ...]
 
 
-def named(sheet: Sheet, *columns: str) -> tuple[list[Ints], pl.Series]:
+def named(sheet: Sheet, *columns: str, distinct: bool = False) -> tuple[list[Ints], pl.Series]:
     """As `Sheet.names`, with 3.0 taken as 3, since a column with blanks is often saved so."""
     indices, names = sheet.names(*columns)
+    if distinct:
+        _require_distinct(sheet, columns[0], np.maximum.reduce(indices), names)
     plain = names.str.replace(r"^(-?\d+)\.0+$", "$1")
     if (plain == names).all():
         return indices, names
-    distinct = plain.unique(maintain_order=True)
-    rank = np.append(plain.cast(pl.Enum(distinct)).to_physical().to_numpy().astype(np.int32), np.int32(-1))
-    return [rank[index] for index in indices], distinct
+    merged = plain.unique(maintain_order=True)
+    rank = np.append(plain.cast(pl.Enum(merged)).to_physical().to_numpy().astype(np.int32), np.int32(-1))
+    return [rank[index] for index in indices], merged
 
 
 def states_in(
@@ -64,7 +69,7 @@ def states_in(
             codes.append(np.where(np.isnan(numbers), -1, np.searchsorted(columns.bins[column], numbers, "right")))
             names.append(pl.Series(columns.bin_names(column)))
         else:
-            indices, space = space_of(*named(sheet, *both))
+            indices, space = space_of(*named(sheet, *both, distinct=True))
             if len(columns.state) == 1:
                 return indices, space, [pl.Series(list(space.labels()))]
             codes.append(np.concatenate(indices))
@@ -116,7 +121,7 @@ def read_log(path: Path, columns: Columns) -> Log:
     if 0 < len(nexts) < len(columns.state):
         raise InputError(f"{sheet.name} has {', '.join(nexts)}, but not a next_ column for every part of the state.")
     (state, *following), states, parts = states_in(sheet, columns, nexts)
-    (action,), actions = space_of(*named(sheet, columns.action))
+    (action,), actions = space_of(*named(sheet, columns.action, distinct=True))
     (paid,) = sheet.numbers(payment, blank={payment: np.nan})
     if (wrong := np.isinf(paid)).any():
         raise sheet.error(int(wrong.argmax()), f"the {sheet.headings[payment]} is not a finite number")
@@ -170,21 +175,32 @@ def _sequence(sheet: Sheet, columns: Columns, needs_order: bool) -> tuple[Any, F
 
 
 def _times(sheet: Sheet, column: str) -> Any:
-    """Numbers, or dates that start with the year. Others, such as 01/02/2026, could be read two ways."""
+    """Numbers or dates. Dates such as 01/02/2026 are accepted only if every way to read them gives one order."""
     text = sheet.text(column)
     sheet.require(column, (text == "").to_numpy())
-    if not text.str.contains(r"^\d+[-/]\d+[-/]\d+|^\d+\.\d+\.\d{4}").any():
+    if not text.str.contains(r"^\d+[-/]\d+[-/]\d+|^\d+\.\d+\.\d{4}|[A-Za-z]{3}").any():
         return sheet.numbers(column)[0]
-    try:
-        times = text.str.to_datetime(strict=False).to_physical() if text.str.contains(r"^\d{4}").all() else None
-    except pl.exceptions.PolarsError:
-        times = None
-    if times is None or times.null_count():
-        row = 0 if times is None else times.is_null().arg_true()[0]
+    readings = []
+    for form in [None] if text.str.contains(r"^\d{4}").all() else _DATE_FORMS:
+        with contextlib.suppress(pl.exceptions.PolarsError):
+            if text[:1].str.to_datetime(form, strict=False)[0]:
+                readings.append(text.str.to_datetime(form, strict=False))
+    orders = [times.rank("dense").to_numpy() for times in readings if not times.null_count()]
+    if not orders or not all(np.array_equal(order, orders[0]) for order in orders):
+        row = 0 if orders or not readings else max(times.is_null().arg_true()[0] for times in readings)
         raise sheet.error(
-            row, f"the {sheet.headings[column]} {text[row]!r} is unclear. Write every date like 2026-02-01 13:30:00"
+            row, f"the {sheet.headings[column]} {text[row]!r} is unclear. Write dates as 2026-02-01 13:30"
         )
-    return times.to_numpy()
+    return orders[0].astype(np.int64)
+
+
+def _require_distinct(sheet: Sheet, column: str, index: Ints, names: pl.Series) -> None:
+    """A slip in typing would otherwise split one state or action in two, and nothing else in a log would show it."""
+    loose = names.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
+    if len(later := (~loose.is_first_distinct()).arg_true()):
+        name, other = names[later[0]], names.filter(loose == loose[later[0]])[0]
+        problem = f"the {sheet.headings[column]} {name!r} is also written {other!r}. Use one spelling, or unlike names"
+        raise sheet.error(int((index == later[0]).argmax()), problem)
 
 
 class _Examples:

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from helpers import ROOT, UTILITIES_4X3, assert_same_tables, settings_for
+from helpers import ROOT, UTILITIES_4X3, assert_same_tables, settings_for, thorough
 
 import bellmesh
 from bellmesh import MDP
@@ -16,6 +16,8 @@ TABULAR = [name for name in registry.NAMES if name not in ("bayesian-opponent", 
 EVERY = [*TABULAR, pytest.param(OWN, id="own")]
 PASSIVE = [name for name in TABULAR if registry.learner_class(name).needs.passive]
 CONTROL = ["q-learning", "double-q", "sarsa", "expected-sarsa", "actor-critic", "adp"]
+# These take their handling of legal actions from another that is tested.
+ALIKE = "beb", "lstd", "gptd", "gp-sarsa", "bayesian-actor-critic", "direct-utility", "passive-adp"
 RANDOM = bellmesh.make("garnet", states=60, seed=11)
 
 
@@ -25,7 +27,7 @@ def train(env, agent, **more):
     return bellmesh.train(env, agent, **settings_for(agent) | more)
 
 
-@pytest.mark.parametrize("agent", EVERY)
+@pytest.mark.parametrize("agent", [thorough(name) if name in ALIKE else name for name in EVERY])
 def test_illegal_actions_are_never_taken_and_never_count(agent):
     # Every legal action loses, so an illegal one's starting value of 0 would win any maximum that let it in.
     model = MDP.from_transitions([0, 0, 1], [1, 2, 3], [1, 1, 0], 1.0, [-1, -3, -1], actions=4, discount=0.5)

@@ -3,7 +3,7 @@ import itertools
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import UTILITIES_4X3, assert_same_tables, cli, write
+from helpers import UTILITIES_4X3, assert_same_tables, cli, thorough, write
 from scipy import linalg
 
 import bellmesh
@@ -108,6 +108,7 @@ def test_lstd_on_a_table_is_exact_evaluation_of_the_empirical_model():
     )
 
 
+@pytest.mark.thorough
 def test_passive_learners_on_features_find_the_values():
     run = bellmesh.train(
         "grid4x3",
@@ -128,14 +129,14 @@ def test_passive_learners_on_features_find_the_values():
     ("env", "agent", "options", "theirs", "least"),
     [
         ("mountain-car", "sarsa", {}, "MountainCar-v0", -110),
-        ("mountain-car", "q-learning", {"curiosity": "count"}, "MountainCar-v0", -130),
+        thorough("mountain-car", "q-learning", {"curiosity": "count"}, "MountainCar-v0", -130),
         ("cart-pole", "actor-critic", {}, "CartPole-v1", 475),
         ("cart-pole", "lspi", {}, "CartPole-v1", 475),
         ("cart-pole", "evolution", {}, "CartPole-v1", 475),
         ("cart-pole", "evolution", {"method": "es"}, "CartPole-v1", 475),
         ("pendulum", "cacla", {}, "Pendulum-v1", -200),
-        ("pendulum", "cacla", {"features": "network", "scaled": True}, "Pendulum-v1", -250),
-        ("pendulum", "actor-critic", {}, "Pendulum-v1", -250),
+        thorough("pendulum", "cacla", {"features": "network", "scaled": True}, "Pendulum-v1", -250),
+        thorough("pendulum", "actor-critic", {}, "Pendulum-v1", -250),
     ],
 )
 def test_saved_policies_do_well_on_gymnasiums_own_environments(env, agent, options, theirs, least, tmp_path):

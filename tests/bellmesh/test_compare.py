@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import sims
-from helpers import ROOT, assert_same_tables, cli, cli_json, write
+from helpers import ROOT, assert_same_tables, cli, cli_json, thorough, write
 
 import bellmesh
 from bellmesh import InputError
@@ -30,8 +30,8 @@ def test_reward_and_regret_match_a_closed_form():
     ("env", "options"),
     [
         ("garnet", {"states": 400}),
-        ("chain", {"switch_at": 300}),
-        pytest.param(sims.Corridor, {}, id="own"),
+        thorough("chain", {"switch_at": 300}),
+        pytest.param(sims.Corridor, {}, id="own", marks=pytest.mark.thorough),
         ("gym:Blackjack-v1", {}),
     ],
 )

@@ -105,6 +105,18 @@ def test_a_policy_fitted_with_bins_runs_on_the_environment(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    "days", [("02/01/2026", "13/12/2025"), ("01.02.2026", "02.01.2026"), ("1 Feb 2026", "2 Jan 2026")]
+)
+def test_dates_that_have_one_order_are_followed(tmp_path, days):
+    path = log(
+        tmp_path / "log.csv",
+        "day,state,action,reward,terminal",
+        [(days[0], "b", "go", 4, 1), (days[1], "a", "go", 1, 0)],
+    )
+    assert bellmesh.fit(path, order_by="day", discount=0.5).value.mean == pytest.approx(3)
+
+
 def test_endings_blanks_and_floats_are_read_as_meant(tmp_path):
     rows = [(e, *row) for e in range(6) for row in (("1.0", "go", 2, ""), (2, "go", 3, "yes"))]
     rows += [(7, 1, "go", 2, ""), (7, 2, "go", 99, ""), (8, 1, "go", "", ""), (8, 2, "", "", "")]
@@ -121,7 +133,8 @@ def test_endings_blanks_and_floats_are_read_as_meant(tmp_path):
         ("state,action,reward\n1,a,lots\n1,a,1", {}, "line 2.*not a number"),
         ("state,action,reward\n1,a,inf\n1,a,1", {}, "line 2.*not a finite"),
         ("state,action,reward\n1,a,1\n,a,1", {}, "line 3.*is blank"),
-        ("state,action,reward,day\n1,a,1,01/02/2026\n1,a,1,02/02/2026", {"order_by": "day"}, "is unclear"),
+        ("state,action,reward,day\n1,a,1,01/02/2026\n1,a,1,02/01/2026", {"order_by": "day"}, "is unclear"),
+        ("state,action,reward\n1,go,1\n1,Go,1", {}, "line 3.*'Go' is also written 'go'"),
         ("state,action,reward,step\n1,a,1,0\n2,a,1,1\n1,a,1,0", {}, "same step"),
         ("state,action,reward\n1,a,1\n1,a,1", {"bin": "state=5,1"}, "rising numbers"),
         ("state,action,reward\n1,a,1\n1,a,1", {"discount": 1}, "No steps of log.csv end"),

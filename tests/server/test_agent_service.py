@@ -244,6 +244,7 @@ def test_a_frozen_pomdp_policy_tracks_a_belief_for_each_episode_across_a_restart
         assert ask("b", 3, right, taken=listen).action == open_left
 
 
+@pytest.mark.thorough
 def test_continuous_spaces_are_served_learned_from_and_exported(tmp_path):
     run = bellmesh.train("pendulum", "cacla", steps=20_000, out=tmp_path / "run")
     seen = [1.0, 0.0, 0.5]

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import BELLMESH, ROOT, SUPPORT, assert_same_tables, settings_for, write
+from helpers import BELLMESH, ROOT, SUPPORT, assert_same_tables, settings_for, thorough, write
 
 import bellmesh
 from bellmesh.server.ray_cluster import private_ray
@@ -54,7 +54,8 @@ def test_our_own_ray_stays_on_this_machine_and_leaves_nothing_behind(tmp_path, h
         assert result["policy_value"] >= 0.98 * 0.4146
 
 
-def test_tables_are_the_same_on_threads_on_ray_and_on_ray_over_grpc(tmp_path):
+@pytest.mark.parametrize("every", [False, thorough(True)])
+def test_tables_are_the_same_on_threads_on_ray_and_on_ray_over_grpc(tmp_path, every):
     for name in ("sims.py", "helper.py"):
         (tmp_path / name).write_text(
             (SUPPORT / "sims.py").read_text() if name == "helper.py" else "from helper import *"
@@ -64,15 +65,19 @@ def test_tables_are_the_same_on_threads_on_ray_and_on_ray_over_grpc(tmp_path):
         path.unlink()  # The workers must get these files from the driver.
     settings = {"steps": 40_001, "workers": 2, "lanes": 64, "seed": 7}
     learner = f"{ROOT}/examples/smooth_q.py:SmoothQ"
-    cases = [("garnet", name, {}) for name in ("q-learning", "adp", "td", "ucbvi", "psrl", learner)]
-    cases += [(own, "q-learning", {}), ("pendulum", "cacla", {}), ("tiger", "sarsa", {"agent_options": {"history": 2}})]
+    cases = [("garnet", "q-learning", {}), (own, learner, {})]
+    if every:
+        cases = [("garnet", name, {}) for name in ("adp", "td", "ucbvi", "psrl")]
+        cases += [("pendulum", "cacla", {}), ("tiger", "sarsa", {"agent_options": {"history": 2}})]
     with private_ray(3):
         for env, agent, more in cases:
             more = settings | settings_for(agent) | more
             local = bellmesh.train(env, agent, **more)
-            if agent in ("q-learning", "adp"):
-                assert_same_tables(local, bellmesh.train(env, agent, backend="ray", **more))
-            assert_same_tables(local, bellmesh.train(env, agent, backend="ray", env_servers=1, **more))
+            assert_same_tables(
+                local, bellmesh.train(env, agent, backend="ray", env_servers=int(env is not own), **more)
+            )
+        if not every:
+            return
         shown = write(tmp_path / "shown.csv", "state,action\n0,a\n1,a\n4,b")
         chains = [
             bellmesh.infer_reward("chain", shown, draws=50, **more) for more in ({}, {"backend": "ray", "workers": 2})

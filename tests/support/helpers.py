@@ -10,6 +10,7 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from bellmesh.agents import state
 from bellmesh.agents.learner import Task, Transition
@@ -111,3 +112,7 @@ def settings_for(agent):
     needs = Agent.named(agent).cls.needs
     objective = {"horizon": {"horizon": 3}, "average": {"average": True}}.get(needs.objectives[0], {})
     return objective | ({"policy": "uniform"} if needs.passive else {})
+
+
+def thorough(*values):
+    return pytest.param(*values, marks=pytest.mark.thorough)

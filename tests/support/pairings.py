@@ -15,7 +15,8 @@ from bellmesh.agents import registry
 from bellmesh.agents.bayesian import credible
 from bellmesh.core.spaces import Box
 
-SMALL = {"bamcp": {"simulations": 4}, "pomcp": {"simulations": 4, "particles": 4}}
+SMALL = {name: {"features": "linear"} for name in ("lstd", "lspi", "gptd", "gp-sarsa")}
+SMALL |= {"bamcp": {"simulations": 4}, "pomcp": {"simulations": 4, "particles": 4}}
 
 
 def outcome(env, agent, mode):
