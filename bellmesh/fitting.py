@@ -109,7 +109,7 @@ def fit(
             np.searchsorted(model.pair_state * np.int64(actions.size) + model.action, keys), chances, len(model.action)
         )
         fallback[-1] = 1.0
-        found = improve(evidence, fallback, least_visits, caution, seed)
+        found = improve(evidence, fallback, least_visits, caution, seed, against is not None)
         result = _result(steps, actions, columns, evidence, fallback, found, listed, against is not None, elapsed)
     with contextlib.ExitStack() as stack:
         if out is not None:

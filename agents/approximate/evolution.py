@@ -21,7 +21,6 @@ from . import estimates
 from .features import Featuring
 from .functions import function_of
 from .pace import Pace
-from .strategies import Strategy
 
 _CANDIDATE, _GENERATION, _AGE = range(3)
 _BEGUN, _ENDED, _TOTAL = range(3)
@@ -115,7 +114,7 @@ class Evolution(NamedTuple):
     """
 
     policy: Any
-    strategy: Strategy
+    strategy: Any
     tries: Summed
     lanes: Kept
     earned: Kept
@@ -134,6 +133,8 @@ class Evolution(NamedTuple):
         sigma: float = 0.5,
     ) -> "Evolution":
         """`sigma` is the spread of the first candidates."""
+        from .strategies import Strategy  # Its libraries are slow to load, and `list` has no use for them.
+
         in_range("sigma", sigma, 1e-9)
         in_range("episodes", episodes, 1)
         policy: Any

@@ -1,5 +1,7 @@
 """Gradient-free search: from the scores of a population of antithetic samples to the next population."""
 
+from cmaes import CMA
+from scipy.stats import rankdata
 from typing import NamedTuple
 
 import numpy as np
@@ -51,16 +53,12 @@ class Strategy(NamedTuple):
         elif len(self.covariance):
             self._adapt(scores)
         else:
-            from scipy.stats import rankdata
-
             ranks = (rankdata(scores) - 0.5) / len(scores) - 0.5
             self.mean[:] += 2 * ranks @ (self.samples - self.mean) / len(scores) * 2
         self.numbers[_GENERATION] += 1
         self.sample()
 
     def _adapt(self, scores: Floats) -> None:
-        from cmaes import CMA
-
         search = CMA(self.mean, float(self.numbers[_SIGMA]), population_size=len(scores), cov=self.covariance.copy())
         (search._p_sigma, search._pc), search._g = self.paths.copy(), self.generation()
         search.tell(list(zip(self.samples.copy(), -scores, strict=True)))

@@ -63,8 +63,13 @@ class Improvement:
     is_supported: Flags
 
 
-def improve(evidence: Evidence, fallback: Floats, least_visits: int, caution: float, seed: int) -> Improvement:
-    """An action replaces the fallback if it has `least_visits`, and is ahead by `caution` standard deviations."""
+def improve(
+    evidence: Evidence, fallback: Floats, least_visits: int, caution: float, seed: int, compares: bool
+) -> Improvement:
+    """An action replaces the fallback if it has `least_visits`, and is ahead by `caution` standard deviations.
+
+    Unless it `compares`, only the policy's own worth is sound.
+    """
     model, rng = evidence.model, np.random.default_rng(seed)
     is_supported, safe = evidence.visits >= least_visits, evidence.following(fallback)
     chooser = _Chooser(evidence, safe, is_supported, caution)
@@ -72,7 +77,8 @@ def improve(evidence: Evidence, fallback: Floats, least_visits: int, caution: fl
     doubt = evidence.doubt(evidence.following(weights).worth(model.reward).values)
     own = evidence.following(weights := chooser.choose(model.reward, doubt))
     noise = rng.standard_normal((int(np.clip(_WORK // len(model.next_state), _FEWEST_DRAWS, _MOST_DRAWS)), len(doubt)))
-    value, other = _worth(own, noise), _worth(safe, noise)
+    value = _worth(own, noise)
+    other = _worth(safe, noise) if compares else value
     # Choosing again with the errors in plain sight shows how much a choice gains from errors alone. Mirrored draws
     # cancel all but that.
     luck, wins = [], np.zeros(len(doubt))
@@ -163,7 +169,7 @@ class _Chooser:
                 planner.plan(
                     dataclasses.replace(self._menu, reward=menu),
                     self._evidence.objective,
-                    tolerance=1e-5 * float(np.abs(menu).max() + 1e-290),
+                    tolerance=_ROUGHLY * float(np.abs(menu).max() + 1e-290),
                 ).actions
             ]
         except InputError:  # With discount 1, noise can make a loop seem to pay for ever.
