@@ -21,4 +21,4 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path):
     for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
-    assert [link for link in re.findall(r"\]\(([^):]+)\)", text) if not (page.parent / link).exists()] == []
+    assert [link for link in re.findall(r"\]\(([^):#]+)[)#]", text) if not (page.parent / link).exists()] == []
