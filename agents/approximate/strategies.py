@@ -1,10 +1,10 @@
 """Gradient-free search: from the scores of a population of antithetic samples to the next population."""
 
-from cmaes import CMA
-from scipy.stats import rankdata
 from typing import NamedTuple
 
 import numpy as np
+from cmaes import CMA
+from scipy.stats import rankdata
 
 from ...core.arrays import Floats
 from ...core.streams import Use, spawn
