@@ -26,7 +26,10 @@ from .fingerprint import fingerprint
 _UNUSED_SECONDS = 30 * 24 * 3600
 # These decide how code is generated without being mentioned by it.
 _MACHINERY = hashlib.sha256(
-    b"".join(Path(__file__).with_name(name).read_bytes() for name in ("cache.py", "kernels.py", "intrinsics.py"))
+    b"".join(
+        Path(__file__).with_name(name).read_bytes()
+        for name in ("cache.py", "inlining.py", "kernels.py", "intrinsics.py")
+    )
 ).hexdigest()
 
 
@@ -39,11 +42,13 @@ def cache_folder() -> Path:
 class KernelCache(caching.NullCache):  # type: ignore[misc]
     """Takes the place of a Numba dispatcher's cache."""
 
-    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any], on_use: Callable[[], None]) -> None:
+        self._on_use = on_use
         self._function = function
         self._options = options
 
     def load_overload(self, signature: tuple[Any, ...], context: Any) -> Any:
+        self._on_use()
         path = self._path(signature, context.codegen())
         try:
             stored = path.read_bytes()

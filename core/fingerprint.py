@@ -8,7 +8,7 @@ import enum
 import hashlib
 import sys
 from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -54,13 +54,14 @@ def _pieces(value: Any, names: tuple[str, ...], seen: set[object]) -> Iterator[s
 def _parts(value: Any, names: tuple[str, ...]) -> tuple[str, list[Any]]:
     """What to call an object, and the objects that its compiled form depends on."""
     if isinstance(value, ModuleType):
-        members = {} if _is_library(value.__name__) else vars(value)
-        return value.__name__, [members[name] for name in names if name in members]
+        # `dir` also lists what a module loads only when asked, as ours does.
+        members = () if _is_library(value.__name__) else dir(value)
+        return value.__name__, [getattr(value, name, None) for name in names if name in members]
     if isinstance(value, FunctionType):
         if _is_library(value.__module__):
             return f"{value.__module__}.{value.__qualname__}", []
         read = [value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__]
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        cells = [cell.cell_contents for cell in value.__closure__ or () if cell != CellType()]
         return value.__qualname__, [value.__code__, value.__defaults__, *cells, *read]
     if isinstance(value, type):
         parts = [vars(value).get("_fields"), *vars(value).get("__kernels__", {}).items()]

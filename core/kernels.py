@@ -48,14 +48,12 @@ class Kernel:
         """The form that Python calls."""
         dispatcher = numba.njit(**self.targetoptions, no_cfunc_wrapper=True)(self.py_func)
         if not numba.config.DISABLE_JIT:
-            dispatcher._cache = KernelCache(self.py_func, self.targetoptions)
+            dispatcher._cache = KernelCache(self.py_func, self.targetoptions, _note_users_code)
         return dispatcher
 
     @functools.cached_property
     def _numba_type_(self) -> Any:
         """The form that other kernels call, which Numba finds under this name."""
-        if not _is_ours(self.py_func):
-            _users_code[self] = fingerprint(self)
         options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
         self._inlined = numba.njit(**options | self.targetoptions, pipeline_class=ForInlining)(self.py_func)
         return types.Dispatcher(self._inlined)
@@ -113,6 +111,13 @@ def with_defaults(cls: T, defaults: tuple[type, ...], required: tuple[str, ...],
         if not hasattr(cls, name):
             raise InputError(f"{cls.__qualname__} needs a method called {name!r}.")
     return kernel(cls, **options)
+
+
+def _note_users_code() -> None:
+    """Machine code is about to be made or loaded, with whatever users' globals hold now."""
+    for code in list(_kernels):
+        if code not in _users_code and not _is_ours(code.py_func):
+            _users_code[code] = fingerprint(code)
 
 
 def forget_stale() -> None:

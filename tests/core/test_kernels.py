@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 import pytest
-from helpers import cli_json, write
+from helpers import ROOT, cli_json, write
 
 import bellmesh
 from bellmesh.core.kernels import forget_stale, kernel
@@ -134,3 +134,15 @@ def test_the_same_code_runs_uncompiled_with_the_same_result(agent):
     compiled = bellmesh.train("grid4x3", agent, steps=3000, workers=2)
     assert plain["total_reward"] == compiled.total_reward
     assert list(plain["values"].values()) == pytest.approx(compiled.values, abs=1e-9)
+
+
+def test_a_users_learner_has_one_fingerprint_before_and_after_our_names_load():
+    code = f"""if True:
+        import bellmesh
+        from bellmesh.agents.registry import Agent
+        agent = Agent.named("{ROOT}/examples/smooth_q.py:SmoothQ")
+        before = agent.identity
+        [getattr(bellmesh, name) for name in dir(bellmesh)]
+        print(agent.identity == before)
+    """
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "True"
