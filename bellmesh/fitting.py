@@ -156,7 +156,9 @@ def _result(
     best = np.where(seen > 0, 0.0, np.nan)[:, None] * np.ones(actions.size)
     best[owner, action] = found.probability_best[:-1]
     is_doubtful = is_unsupported | ~(best.max(axis=1) >= _SURE_ENOUGH)
-    mean, low, high = (np.where(seen > 0, end[1:], np.nan) for end in found.value.ends())
+    mean, low, high = (
+        np.where((seen > 0) & ~np.isnan(found.value.interval().mean), end[1:], np.nan) for end in found.value.ends()
+    )
     intervals = {"value": found.value, **({"against": found.fallback, "difference": found.gain} if compares else {})}
     notes = list(log.notes)
     for who, worth in (

@@ -19,9 +19,9 @@ _MOST_WORK = 5e8
 _NO_BOUND = "With discount 1 this POMDP has no finite bounds. Use a discount below 1, or a horizon."
 
 
-def qmdp(pomdp: POMDP, objective: Objective, time_limit: float | None = None) -> Floats:
+def qmdp(pomdp: POMDP, objective: Objective) -> Floats:
     """From above: the values if the state were seen from the next step on (Littman, Cassandra and Kaelbling, 1995)."""
-    found = planner.plan(pomdp.mdp, objective, time_limit=time_limit)
+    found = planner.plan(pomdp.mdp, objective)
     if not np.isfinite(q := found.q_values() + found.answer.error_bound).all():
         raise UnboundedError(_NO_BOUND)
     return np.ascontiguousarray(q.reshape(pomdp.rewards.T.shape).T)

@@ -42,6 +42,11 @@ def test_an_action_that_the_log_lacks_gets_no_number(tmp_path):
     )
 
 
+def test_a_policy_that_leaves_the_log_has_no_value_in_any_state(tmp_path):
+    found = bellmesh.fit(log(tmp_path / "log.csv", rows=[("s", "a", 1, "s")] * 3), against=lambda state: "b")
+    assert np.isnan([found.value.mean, *found.values, *found.value_intervals.ravel()]).all()
+
+
 def test_a_lucky_action_with_too_few_steps_is_not_chosen(tmp_path):
     rows = [("s", "usual", i % 3, "s") for i in range(60)] + [("s", "rare", 50, "s")] * 2
     found = bellmesh.fit(log(tmp_path / "log.csv", rows=rows), against={"s": "usual"})
