@@ -8,6 +8,9 @@ from .errors import InputError
 
 Kind: TypeAlias = Literal["discounted", "total", "horizon", "average"]
 
+MAX_REWARD = 1e100
+"""The largest size of a reward or cost. Sums of them, and of their squares, then stay far from overflow."""
+
 
 @dataclass(frozen=True)
 class Objective:
