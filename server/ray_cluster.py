@@ -24,6 +24,8 @@ QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    # Where ray[default] is installed, Ray sends its metrics to an agent of its own, through any proxy that is set.
+    "RAY_enable_metrics_collection": "0",
 }
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 # A node that is cut off is given up after about 15 s, not 65.
