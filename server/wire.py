@@ -107,6 +107,7 @@ def description_message(description: Description, identity: str) -> pb.Descripti
         costs=description.costs,
         fast=description.compiled,
         identity=identity,
+        hidden=description.hidden,
     )
 
 
@@ -124,6 +125,7 @@ def description_from(message: pb.Description, name: str) -> Description:
         costs=message.costs,
         settable_states=min(message.settable_states, 2**31 - 1) * message.offline,
         restorable=message.restorable and message.offline,
+        hidden=message.hidden,
         compiled=message.fast,
         max_lanes=max(1, message.max_lanes),
     )
