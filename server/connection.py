@@ -12,10 +12,12 @@ from typing import Any
 import grpc
 
 from ..core.errors import ConnectionLost, EnvironmentFault, InputError
-from .hosting import CONNECTION_OPTIONS
-from .security import Credentials, is_loopback, split_address
+from .hosting import OWN_PING_SECONDS, connection_options
+from .security import PRIVATE_NAME, Credentials, is_loopback, split_address
 
 DEFAULT_TIMEOUT = 60.0
+# A server or proxy with gRPC's default settings drops a client that pings more often.
+_OUTSIDE_PING_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,15 @@ class Endpoint:
     """The longest wait for one reply, in seconds."""
 
     def channel(self) -> Any:
+        is_own = self.credentials.server_name == PRIVATE_NAME  # This job started it, on a node of its cluster.
+        options = connection_options(OWN_PING_SECONDS if is_own else _OUTSIDE_PING_SECONDS)
         # A proxy variable would otherwise be obeyed even for loopback, and channels would share a back-off.
-        options = [*CONNECTION_OPTIONS, ("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+        options += [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
         target = f"dns:///{self.address}"
         if not self.tls:
             return grpc.insecure_channel(target, options)
         if name := self.credentials.server_name:
-            options.append(("grpc.ssl_target_name_override", name))  # type: ignore[arg-type]
+            options.append(("grpc.ssl_target_name_override", name))
         return grpc.secure_channel(target, grpc.ssl_channel_credentials(self.credentials.certificate), options)
 
     @property

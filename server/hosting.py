@@ -18,14 +18,19 @@ from .wire import MAX_MESSAGE
 MAX_CALLS = 256
 _SPARE_THREADS = 32
 
-# Both ends ping an idle connection, so that a vanished peer is noticed, and both must allow that.
-CONNECTION_OPTIONS = (
-    ("grpc.max_receive_message_length", MAX_MESSAGE),
-    ("grpc.keepalive_time_ms", 20_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
-    ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
-)
+OWN_PING_SECONDS = 20
+"""Our servers ping their clients this often, and allow as much in return."""
+
+
+def connection_options(ping_seconds: int) -> list[tuple[str, Any]]:
+    """For either end. It pings an idle connection, so that a peer that has vanished is noticed."""
+    return [
+        ("grpc.max_receive_message_length", MAX_MESSAGE),
+        ("grpc.keepalive_time_ms", 1000 * ping_seconds),
+        # On Linux this is also how long a message may go unacknowledged, however rare the pings are.
+        ("grpc.keepalive_timeout_ms", 20_000),
+        ("grpc.http2.max_pings_without_data", 0),
+    ]
 
 
 class Server:
@@ -48,7 +53,11 @@ class Server:
         self._server = grpc.server(
             self._threads,
             interceptors=[_TokenCheck(credentials.token)] if credentials.token else [],
-            options=(*CONNECTION_OPTIONS, ("grpc.so_reuseport", 0)),
+            options=[
+                *connection_options(OWN_PING_SECONDS),
+                ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+                ("grpc.so_reuseport", 0),
+            ],
         )
         register(self._server)
         self._health = health.HealthServicer()
