@@ -6,6 +6,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from .errors import InputError
+
 T = TypeVar("T")
 
 # Waking a thread takes about as long as this many multiplications and additions.
@@ -13,10 +15,20 @@ _WORTH_A_THREAD = 150_000
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, or BELLMESH_THREADS."""
-    if (chosen := os.environ.get("BELLMESH_THREADS", "")).isdecimal():
+    """The cores that this process may run on, within its container's CPU quota, or BELLMESH_THREADS."""
+    if chosen := os.environ.get("BELLMESH_THREADS", "").strip():
+        if not chosen.isdecimal():
+            raise InputError(f"BELLMESH_THREADS must be a whole number, not {chosen!r}.")
         return max(1, int(chosen))
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return _within_quota(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None)
+
+
+@functools.cache
+def _within_quota(affinity: int | None) -> int:
+    """Reading the quota opens files, so it is done once, and again only if the process's `affinity` changes."""
+    import loky
+
+    return int(loky.cpu_count())
 
 
 def spread(function: Callable[..., T], size: int, work: int, *args: Any, most: int = 2**31) -> list[T]:
