@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 from ..core.arrays import Array, Flags, Floats, Ints
 from ..core.errors import InputError, some
 from ..core.objective import Objective
-from ..core.options import in_range
+from ..core.options import count_of
 from ..core.spaces import Discrete
 from .model import MDP
+from .rewards import first_unsound, why_unsound
 
 MAX_STATES = 200_000_000
 MAX_TRANSITIONS = 1_000_000_000
@@ -96,7 +97,7 @@ def from_transitions(
         start=np.zeros(0),
         outcome_reward=0.0 - columns["reward"] if costs else columns["reward"],
         terminal=columns.get("terminal"),
-        noise=columns["noise"][first_outcome[:-1]] if "noise" in columns else None,
+        noise=columns.get("noise"),
         costs=costs,
     )
     where = None if locate is None else lambda i: locate(i if order is None else int(order[i]))
@@ -105,7 +106,7 @@ def from_transitions(
 
 def from_arrays(
     P: Any,
-    R: ArrayLike,
+    R: Any,
     *,
     states: Names = None,
     actions: Names = None,
@@ -115,37 +116,36 @@ def from_arrays(
 ) -> MDP:
     """Build a model from `P`, sparse with row `s * A + a` or dense (S, A, S), and `R` of shape (S, A).
 
-    An action is illegal where its row of `P` is empty or its reward is -inf (its cost +inf). Dense `P` may
-    come with `R` of shape (S, A, S). `more` is as for `from_transitions`.
+    An action is illegal where its row of `P` is empty or its reward is -inf (its cost +inf). `R` may be sparse,
+    and may instead have a reward for each transition, in either layout of `P`. `more` is as for `from_transitions`.
 
     The arrays of a CSR matrix with 32-bit indices are shared, not copied: do not change them afterwards.
     """
     from scipy import sparse
 
-    rewards = _numbers(R, "R").astype(np.float64, copy=False)
-    if not sparse.issparse(P):
-        P = _numbers(P, "P")
-        if P.ndim != 3 or P.shape[0] != P.shape[2] or rewards.shape not in (P.shape, P.shape[:2]):
-            raise InputError(f"Dense P must be (S, A, S) and R (S, A), not {P.shape} and {rewards.shape}.")
-        if rewards.ndim == 3:
-            at = state, action, next_state = np.nonzero(P)
-            more |= {"states": states or P.shape[0], "actions": actions or P.shape[1], "name": name, "costs": costs}
-            return from_transitions(state, action, next_state, P[at], rewards[at], **more)
-        P = P.reshape(-1, P.shape[2])
-    if rewards.ndim != 2 or P.shape != (rewards.size, rewards.shape[0]) or not rewards.size:
-        raise InputError(f"Sparse P must be (S * A, S) and R (S, A), not {P.shape} and {rewards.shape}.")
-    matrix = sparse.csr_array(P)
-    check_size(name, matrix.shape[1], matrix.nnz)
-    try:
-        matrix.check_format(full_check=True)
-    except ValueError as error:
-        raise InputError(f"P is not a valid sparse matrix: {error}.") from None
-    reward = -rewards.ravel() if costs else rewards.ravel()
+    P, R = (one if sparse.issparse(one) else _numbers(one, what) for one, what in ((P, "P"), (R, "R")))
+    size = P.shape[-1] if P.ndim else 0
+    width = int(np.prod(P.shape[:-1])) // max(1, size)
+    layouts = (size, width, size), (size * width, size)
+    if not width or P.shape not in layouts[: 1 + sparse.issparse(P)] or R.shape not in ((size, width), *layouts):
+        raise InputError(
+            "P must be (S, A, S) or sparse (S * A, S), and R (S, A) or of either of those shapes, "
+            f"not {P.shape} and {R.shape}."
+        )
+    matrix = _matrix(P, "P", layouts[1])
+    check_size(name, size, matrix.nnz)
     if not matrix.data.all():
         matrix = matrix.copy()
         matrix.eliminate_zeros()
+    if R.shape != (size, width):
+        row = np.repeat(np.arange(size * width), np.diff(matrix.indptr))
+        paid = _matrix(R, "R", layouts[1]) if sparse.issparse(R) else R.reshape(layouts[1])
+        more |= {"states": _sized(states, size, "state"), "actions": _sized(actions, width, "action")}
+        outcomes = matrix.indices, matrix.data, paid[row, matrix.indices] if len(row) else 0
+        return from_transitions(*np.divmod(row, width), *outcomes, name=name, costs=costs, **more)
+    rewards = (_matrix(R, "R", R.shape).toarray() if sparse.issparse(R) else R).astype(np.float64, copy=False)
+    reward = -rewards.ravel() if costs else rewards.ravel()
     legal = (matrix.indptr[1:] > matrix.indptr[:-1]) & (reward != -np.inf)
-    size, width = rewards.shape
     action = np.tile(np.arange(width, dtype=np.int32), size)
     first_pair = np.arange(0, size * width + 1, width, dtype=np.int32)
     if not legal.all():
@@ -192,7 +192,10 @@ def _finish(
     step_limit: float | None = None,
     grid: Ints | None = None,
 ) -> MDP:
-    """Check a draft whose indices are in range, and make each pair's probabilities sum to 1."""
+    """Check a draft whose indices are in range, and make each pair's probabilities sum to 1.
+
+    A draft has its noise for each outcome, where a model has it for each pair.
+    """
     first, probability = draft.first_outcome, draft.probability
 
     def refuse(outcome: Any, problem: str) -> InputError:
@@ -205,19 +208,28 @@ def _finish(
         bad = np.argmin((probability >= 0) & (probability <= 1 + SUM_TOLERANCE))
         raise refuse(bad, f"the probability {probability[bad]:g} is not between 0 and 1")
     what = "cost" if draft.costs else "reward"
-    for array, outcomes in ((draft.outcome_reward, None), (draft.reward, first), (draft.noise, first)):
-        if array is not None and not (finite := np.isfinite(array)).all():
-            bad = np.argmin(finite)
-            raise refuse(bad if outcomes is None else outcomes[bad], f"the {what} is not a finite number")
+    for array, outcomes in ((draft.outcome_reward, None), (draft.reward, first)):
+        if array is not None and (at := first_unsound(array)) is not None:
+            amount = -array[at] if draft.costs else array[at]
+            raise refuse(at if outcomes is None else outcomes[at], f"the {what} {amount:g} {why_unsound(amount)}")
 
     changes: dict[str, Any] = {}
+    if (noise := draft.noise) is not None:
+        if (at := first_unsound(noise, least=0)) is not None:
+            raise refuse(at, f"the noise {noise[at]:g} {why_unsound(noise[at])}")
+        if (differs := noise != np.repeat(noise[first[:-1]], np.diff(first))).any():
+            raise refuse(differs.argmax(), "its outcomes have different noise, but a state and action have only one")
+        changes["noise"] = noise[first[:-1]] if noise.any() else None
     sums = np.add.reduceat(probability, first[:-1])
     if (worst := max(sums.max() - 1, 1 - sums.min())) > _EPSILON * np.diff(first).max():
         error = np.abs(sums - 1)
         allowed = rounding_allowed(np.add.reduceat(slack(), first[:-1]) if slack and worst > SUM_TOLERANCE else 0.0)
         if (wrong := error > allowed).any():
             bad = np.argmax(wrong)
-            raise refuse(first[bad], f"the probabilities sum to {sums[bad]:.10g}, not 1")
+            problem, repeat = f"the probabilities sum to {sums[bad]:.10g}, not 1", None
+            if locate and sums[bad] > 1 and (repeat := _repeat(draft, int(bad))):
+                problem += f". It seems to be given again in {locate(repeat[1])}"
+            raise refuse(repeat[0] if repeat else first[bad], problem)
         probability = changes["probability"] = probability / np.repeat(sums, np.diff(first))
         if count := int(np.count_nonzero(error > _WORTH_A_NOTE)):
             changes["notes"] = (
@@ -248,11 +260,8 @@ def _finish(
             changes["reward"] = np.add.reduceat(probability * paid, first[:-1])
     if draft.terminal is not None and not draft.terminal.any():
         changes["terminal"] = None
-    if draft.noise is not None and not draft.noise.any():
-        changes["noise"] = None
     if step_limit is not None:
-        in_range("The step limit", step_limit, 1, 2**62)
-        step_limit = int(step_limit)
+        step_limit = count_of("The step limit", step_limit)
     if grid is not None and not (
         grid.ndim == 2 and grid.size and grid.dtype.kind == "i" and grid.max() < len(has_action)
     ):
@@ -260,6 +269,27 @@ def _finish(
     changes |= {"start": start_distribution(start, has_action, draft), "step_limit": step_limit, "grid": grid}
     changes["objective"] = None if discount is None else Objective(discount)
     return _without_impossible(MDP(**draft.__getstate__() | changes))
+
+
+def _repeat(draft: MDP, pair: int) -> tuple[int, int] | None:
+    """For a pair whose probabilities sum to more than 1, an outcome and a later one that seems to give it again.
+
+    That is where a whole distribution is followed by more, or else where a next state comes twice.
+    """
+    begin, end = draft.first_outcome[pair : pair + 2].tolist()
+    seen: dict[int, int] = {}
+    twice = [
+        (seen[target], at)
+        for at, target in enumerate(draft.next_state[begin:end].tolist(), begin)
+        if seen.setdefault(target, at) != at
+    ]
+    miss = np.abs(np.cumsum(draft.probability[begin : end - 1]) - 1)
+    if len(miss) and miss.min() <= _MOST_ROUNDING:
+        again = begin + int(miss.argmin()) + 1
+        earlier = next((one for one, other in twice if other == again), None)
+        if earlier is not None or not twice or twice[0][1] > again:
+            return begin if earlier is None else earlier, again
+    return twice[0] if twice else None
 
 
 def _without_impossible(model: MDP) -> MDP:
@@ -294,6 +324,19 @@ def _numbers(value: Any, what: str) -> Array:
     if array.dtype.kind not in "biuf":
         raise InputError(f"{what} must be an array of numbers.")
     return array
+
+
+def _matrix(value: Any, what: str, shape: tuple[int, ...]) -> Any:
+    """As a CSR matrix whose indices are in range."""
+    from scipy import sparse
+
+    try:
+        matrix = sparse.csr_array(value if value.shape == shape else value.reshape(shape))
+        matrix.check_format(full_check=True)
+    except ValueError as error:
+        raise InputError(f"{what} is not a valid sparse matrix: {error}.") from None
+    _numbers(matrix.data, what)
+    return matrix
 
 
 def _space(given: Names, what: str, name: str, *columns: Array) -> Discrete:

@@ -15,6 +15,7 @@ from ..core.streams import Stream
 from .building import from_transitions
 from .environment import Description, Environment, Mode, Session
 from .model import MDP
+from .rewards import first_unsound, why_unsound
 from .sampling import TableSimulator
 from .simulator import Layout, SimulatorEnvironment, simulator
 
@@ -45,6 +46,9 @@ class Game(Environment):
             raise InputError(f"The rules of a game need all {joint} joint actions in every state.")
         if self.other_reward is not None and np.size(self.other_reward) != states * joint:
             raise InputError("other_reward needs a number for each state and joint action.")
+        paid = np.asarray(() if self.other_reward is None else self.other_reward, float).ravel()
+        if (at := first_unsound(paid)) is not None:
+            raise InputError(f"The opponent's reward {paid[at]:g} {why_unsound(paid[at])}.")
         if self.opponent is not None:
             chances = np.asarray(self.opponent, float)
             if chances.shape not in ((states, self.other_actions.size), (self.other_actions.size,)) or not (

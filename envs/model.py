@@ -86,7 +86,7 @@ class MDP(Environment):
         return from_transitions(state, action, next_state, probability, reward, **more)
 
     @staticmethod
-    def from_arrays(P: Any, R: ArrayLike, **more: Any) -> "MDP":
+    def from_arrays(P: Any, R: Any, **more: Any) -> "MDP":
         """Build a model from a transition matrix: see `bellmesh.envs.building.from_arrays`."""
         from .building import from_arrays
 

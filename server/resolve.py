@@ -42,10 +42,13 @@ def resolve(env: Any, options: Mapping[str, Any] | None = None, timeout: float |
 
 
 def _local(env: Any, options: dict[str, Any]) -> Environment:
-    if isinstance(env, Environment) or (isinstance(env, str) and is_model_file(env)):
+    if isinstance(env, Environment):
         for key in options:
             raise unknown("option of a model:", key, VARIANT_OPTIONS)
-        return env if isinstance(env, Environment) else read_model(Path(env).expanduser())
+        return env
+    if isinstance(env, str) and is_model_file(env):
+        reading = option_tools.checked(read_model, options, "a model", skip=1, also=VARIANT_OPTIONS)
+        return read_model(Path(env).expanduser(), **reading)
     if isinstance(env, str) and is_reference(env):
         env = UserCode.read(env)
     if not isinstance(env, str):

@@ -16,11 +16,18 @@ def is_model_file(name: str) -> bool:
     return Path(name).suffix.lower() in _FORMATS
 
 
-def read_model(path: Path) -> Environment:
+def read_model(path: Path, case_sensitive: bool | None = None) -> Environment:
+    """With `case_sensitive`, names that differ only in letter case are meant to. By default a table says so itself."""
+    if _FORMATS.get(path.suffix.lower()) == "model_csv":
+        return _format(path).read(path, case_sensitive)  # type: ignore[no-any-return]
+    if case_sensitive is False:
+        raise InputError(f"{path.name} lists each name once, so case always matters in it. Drop case_sensitive.")
     return _format(path).read(path)  # type: ignore[no-any-return]
 
 
 def write_model(model: MDP, path: Path) -> None:
+    if model.objective and (model.objective.horizon or model.objective.average):
+        raise InputError(f"A model file holds a discount, but not this model's objective: {model.objective}.")
     try:
         with replacing(path) as file:
             _format(path).write(model, file, path.suffix.lower())

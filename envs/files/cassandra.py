@@ -10,23 +10,31 @@ from scipy import sparse
 from ...core.arrays import Floats, Ints
 from ...core.errors import InputError
 from ...core.files import read_bytes
+from ...core.objective import Objective
 from ...core.spaces import Discrete
 from ..building import SUM_TOLERANCE, check_size, from_transitions
 from ..environment import Environment
 from ..model import MDP
 from ..pomdp import POMDP
+from ..rewards import first_unsound, why_unsound
 from .cassandra_grammar import Parsed
 
 _RESERVED = {"uniform", "identity", "reset", "include", "exclude", "reward", "cost", "start", "discount", "values"}
 _RESERVED |= {"states", "actions", "observations", "T", "O", "R", "OO", "the_end"}
+# The grammar needs a discount. Other programs read this as the one that we would use, and we read it as none.
+_NO_DISCOUNT = f"discount: {Objective().discount} # The default: this model has none of its own."
 
 
 def read(path: Path) -> Environment:
     # Only comments hold anything but ASCII, in whatever encoding their authors used.
-    parsed = Parsed(path.name, read_bytes(path).decode("utf-8-sig", errors="backslashreplace"))
+    text = read_bytes(path).decode("utf-8-sig", errors="backslashreplace")
+    parsed = Parsed(path.name, text.removeprefix(_NO_DISCOUNT))
     states, actions = parsed.spaces["states"], parsed.spaces["actions"]
     (action, state, next_state), probability = _distributions(parsed, "T")
     rewards, sensor = parsed.tables["R"], None
+    if (at := first_unsound(rewards.values)) is not None:
+        what, amount = "cost" if parsed.costs else "reward", rewards.values[at]
+        raise InputError(f"{parsed.where(int(rewards.tokens[at]))}: the {what} {amount:g} {why_unsound(amount)}.")
     if "O" in parsed.tables:
         (by, into, observation), chance = _distributions(parsed, "O")
         shape = actions.size * states.size, parsed.spaces["observations"].size
@@ -78,13 +86,15 @@ def write(model: MDP, file: BinaryIO, suffix: str) -> None:
     size, ends = model.states.size, model.terminal is not None
     states, actions = _names(model.states, "s"), _names(model.actions, "a")
     states += ["the_end"] * ends
-    lines = [f"discount: {model.objective.discount!r}"] if model.objective else []
+    lines = [f"discount: {_decimal(model.objective.discount)}" if model.objective else _NO_DISCOUNT]
     lines += [
         f"values: {'cost' if model.costs else 'reward'}",
         f"states: {' '.join(states)}",
         f"actions: {' '.join(actions)}",
     ]
-    lines.append(f"start: {' '.join(map(_decimal, [*model.start, *[0.0] * ends]))}")
+    lines += _start(model, states)
+    if model.step_limit:
+        lines.append(f"# Simulated episodes were cut off after {model.step_limit} steps, which this format cannot say.")
     lines += [
         f"T: * : {states[idle]} : {states[idle]} 1.0"
         for idle in sorted({*range(len(states))} - {*model.live_states.tolist()})
@@ -98,8 +108,23 @@ def write(model: MDP, file: BinaryIO, suffix: str) -> None:
     for key, p, r in zip(keys.tolist(), chance, paid, strict=True):
         at, into = divmod(key, size + 1)
         cell = f"{actions[model.action[at]]} : {states[owner[at]]} : {states[into]}"
-        lines += [f"T: {cell} {_decimal(p)}", f"R: {cell} {_decimal(r)}"]
+        lines += [f"T: {cell} {_decimal(min(p, 1.0))}", f"R: {cell} {_decimal(r)}"]
     file.write("\n".join([*lines, ""]).encode())
+
+
+def _start(model: MDP, states: list[str]) -> list[str]:
+    """An MDP in this grammar starts in one state or, with no `start:` line, in any with equal probability."""
+    possible = np.flatnonzero(model.start)
+    if len(possible) == 1:
+        return [f"start: {states[possible[0]]}"]
+    if len(possible) == len(states) and np.allclose(model.start, 1 / len(states), rtol=1e-12, atol=0):
+        return []
+    example = model.states.label(int(possible[0]))
+    raise InputError(
+        f"An .mdp file starts in one state, or in all alike, and {model.name} starts in {len(possible):,} of the "
+        f"{len(states):,} that the file would have{'' if len(possible) < len(states) else ', not all alike'}. "
+        f"Choose one, as in bellmesh.make(model, start={example!r}), or use .npz or .csv."
+    )
 
 
 def _names(space: Discrete, prefix: str) -> list[str]:

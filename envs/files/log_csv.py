@@ -13,10 +13,12 @@ import polars as pl
 from ...core.arrays import Flags, Floats, Ints
 from ...core.errors import InputError
 from ...core.spaces import Discrete
+from ..rewards import first_unsound, why_unsound
 from .header import same_heading
 from .log_columns import Columns, joined, plain_name
 from .model_csv import PAYMENT, TERMINAL, space_of
 from .sheet import Sheet
+from .spelling import require_distinct
 
 _EXAMPLES = 20
 _DAYS = "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y"
@@ -45,20 +47,23 @@ class Log:
 
 
 def named(sheet: Sheet, *columns: str, distinct: bool = False) -> tuple[list[Ints], pl.Series]:
-    """As `Sheet.names`, with 3.0 taken as 3, since a column with blanks is often saved so."""
+    """As `Sheet.names`, with 3.0 taken as 3, since a column with blanks is often saved so.
+
+    With `distinct`, names that look like slips for each other are refused.
+    """
     indices, names = sheet.names(*columns)
-    if distinct:
-        _require_distinct(sheet, columns[0], np.maximum.reduce(indices), names)
     plain = names.str.replace(r"^(-?\d+)\.0+$", "$1")
-    if (plain == names).all():
-        return indices, names
-    merged = plain.unique(maintain_order=True)
-    rank = np.append(plain.cast(pl.Enum(merged)).to_physical().to_numpy().astype(np.int32), np.int32(-1))
-    return [rank[index] for index in indices], merged
+    if not (plain == names).all():
+        names = plain.unique(maintain_order=True)
+        rank = np.append(plain.cast(pl.Enum(names)).to_physical().to_numpy().astype(np.int32), np.int32(-1))
+        indices = [rank[index] for index in indices]
+    if distinct:
+        require_distinct(sheet, columns, indices, names, "pass --case-sensitive")
+    return indices, names
 
 
 def states_in(
-    sheet: Sheet, columns: Columns, nexts: Sequence[str] = ()
+    sheet: Sheet, columns: Columns, nexts: Sequence[str] = (), case_sensitive: bool = False
 ) -> tuple[list[Ints], Discrete, list[pl.Series]]:
     """Each row's state, and with `nexts` its next one, or -1 if any part is blank; their space; and `Log.parts`."""
     codes, names = [], []
@@ -69,7 +74,7 @@ def states_in(
             codes.append(np.where(np.isnan(numbers), -1, np.searchsorted(columns.bins[column], numbers, "right")))
             names.append(pl.Series(columns.bin_names(column)))
         else:
-            indices, space = space_of(*named(sheet, *both, distinct=True))
+            indices, space = space_of(*named(sheet, *both, distinct=not case_sensitive))
             if len(columns.state) == 1:
                 return indices, space, [pl.Series(list(space.labels()))]
             codes.append(np.concatenate(indices))
@@ -113,18 +118,18 @@ def open_log(path: Path, columns: Columns, paid: bool) -> Sheet:
     )
 
 
-def read_log(path: Path, columns: Columns) -> Log:
+def read_log(path: Path, columns: Columns, case_sensitive: bool = False) -> Log:
     sheet = open_log(path, columns, True)
     payment = columns.reward or columns.cost or sheet.one_of("reward", "cost")
     costs = bool(columns.cost) or (payment == "cost" and not columns.reward)
     nexts = [name for part in columns.state if (name := f"next_{part}") in sheet]
     if 0 < len(nexts) < len(columns.state):
         raise InputError(f"{sheet.name} has {', '.join(nexts)}, but not a next_ column for every part of the state.")
-    (state, *following), states, parts = states_in(sheet, columns, nexts)
-    (action,), actions = space_of(*named(sheet, columns.action, distinct=True))
+    (state, *following), states, parts = states_in(sheet, columns, nexts, case_sensitive)
+    (action,), actions = space_of(*named(sheet, columns.action, distinct=not case_sensitive))
     (paid,) = sheet.numbers(payment, blank={payment: np.nan})
-    if (wrong := np.isinf(paid)).any():
-        raise sheet.error(int(wrong.argmax()), f"the {sheet.headings[payment]} is not a finite number")
+    if (row := first_unsound(np.where(np.isnan(paid), 0.0, paid))) is not None:
+        raise sheet.error(row, f"the {sheet.headings[payment]} {paid[row]:g} {why_unsound(paid[row])}")
     if (state < 0).any():
         raise sheet.error(int(state.argmin()), f"the state ({', '.join(columns.state)}) is blank")
     terminal = sheet.flags("terminal") if "terminal" in sheet else np.zeros(len(sheet), bool)
@@ -192,15 +197,6 @@ def _times(sheet: Sheet, column: str) -> Any:
             row, f"the {sheet.headings[column]} {text[row]!r} is unclear. Write dates as 2026-02-01 13:30"
         )
     return orders[0].astype(np.int64)
-
-
-def _require_distinct(sheet: Sheet, column: str, index: Ints, names: pl.Series) -> None:
-    """A slip in typing would otherwise split one state or action in two, and nothing else in a log would show it."""
-    loose = names.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
-    if len(later := (~loose.is_first_distinct()).arg_true()):
-        name, other = names[later[0]], names.filter(loose == loose[later[0]])[0]
-        problem = f"the {sheet.headings[column]} {name!r} is also written {other!r}. Use one spelling, or unlike names"
-        raise sheet.error(int((index == later[0]).argmax()), problem)
 
 
 class _Examples:

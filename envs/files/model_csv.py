@@ -10,22 +10,38 @@ from ...core.arrays import Floats, Ints
 from ...core.spaces import MAX_INDEX, Discrete
 from ..building import from_transitions
 from ..model import MDP
+from ..rewards import first_unsound, why_unsound
 from .csv_output import names_of, write_csv
 from .numerals import rounding_of
 from .sheet import Sheet
+from .spelling import look_alikes, require_distinct
 
 TERMINAL = {"terminal": ("terminated", "is_terminal", "done")}
 PAYMENT = {"reward": ("rewards",), "cost": ("costs",)}
 _REQUIRED = {"state": (), "action": (), "next_state": ("next",), "probability": ("prob", "p")}
 # These let a model be written without loss. Each need be filled in on only one of the rows that it concerns.
 _RARE = {"reward_sd": (), "start_probability": (), "discount_factor": (), "step_limit": ()}
+_CASE = "case_sensitive"
 
 
-def read(path: Path) -> MDP:
-    sheet = Sheet(path, _REQUIRED, PAYMENT | TERMINAL | _RARE, numeric=("probability", *PAYMENT, *_RARE))
+def read(path: Path, case_sensitive: bool | None = None) -> MDP:
+    """Names that look like slips for each other are refused, unless `case_sensitive` or else the file says so."""
+    optional = PAYMENT | TERMINAL | _RARE | {_CASE: ()}
+    sheet = Sheet(path, _REQUIRED, optional, numeric=("probability", *PAYMENT, *_RARE))
+    if case_sensitive is None:
+        case_sensitive = _CASE in sheet and bool(sheet.flags(_CASE).any())
+
+    def named(*columns: str) -> tuple[list[Ints], Discrete]:
+        cells, names = sheet.names(*columns)
+        if not case_sensitive:
+            require_distinct(
+                sheet, columns, cells, names, f"pass -e {_CASE}=true, or put true in a column called {_CASE}"
+            )
+        return space_of(cells, names)
+
     payment, rare = sheet.one_of("reward", "cost"), [column for column in _RARE if column in sheet]
-    (state, next_state), states = space_of(*sheet.names("state", "next_state"))
-    (action,), actions = space_of(*sheet.names("action"))
+    (state, next_state), states = named("state", "next_state")
+    (action,), actions = named("action")
     terminal = sheet.flags("terminal") if "terminal" in sheet else None
     sheet.require("state", state < 0)
     sheet.require("action", action < 0)
@@ -45,6 +61,9 @@ def read(path: Path) -> MDP:
 
     more: dict[str, Any] = {}
     if "reward_sd" in given:
+        noise = np.where(np.isnan(given["reward_sd"]), 0.0, given["reward_sd"])
+        if (row := first_unsound(noise, least=0)) is not None:
+            raise sheet.error(row, f"the {sheet.headings['reward_sd']} {noise[row]:g} {why_unsound(noise[row])}")
         pair = np.unique(state.astype(np.int64) * actions.size + action, return_inverse=True)[1]
         more["noise"] = np.nan_to_num(shared("reward_sd", pair))[pair]
     if "start_probability" in given:
@@ -80,6 +99,10 @@ def space_of(columns: list[Ints], names: pl.Series) -> tuple[list[Ints], Discret
     return [rank[column] for column in columns], Discrete(len(order), names=tuple(names.gather(order).to_list()))
 
 
+def _has_look_alikes(space: Discrete) -> bool:
+    return bool(look_alikes(pl.Series(list(space.names or ()), dtype=pl.String)))
+
+
 def write(model: MDP, file: BinaryIO, suffix: str) -> None:
     widths = np.diff(model.first_outcome)
     state = np.repeat(model.pair_state, widths)
@@ -100,6 +123,7 @@ def write(model: MDP, file: BinaryIO, suffix: str) -> None:
     for column, value in (
         ("discount_factor", model.objective and model.objective.discount),
         ("step_limit", model.step_limit),
+        (_CASE, any(map(_has_look_alikes, (model.states, model.actions))) or None),
     ):
         if value is not None:
             columns[column] = pl.Series([value]).extend_constant(None, len(state) - 1)

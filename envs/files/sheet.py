@@ -66,10 +66,13 @@ class Sheet:
         return column in self and column not in self._required
 
     def where(self, row: int) -> str:
+        return f"{self.name}, line {self.line(row)}"
+
+    def line(self, row: int) -> int:
         reader = records(self._text(), self._header.separator, self._header.lines)
         for _ in itertools.islice(reader, row if self._records is None else int(self._records[row])):
             pass
-        return f"{self.name}, line {self._header.lines + reader.line_num + 1}"
+        return int(self._header.lines + reader.line_num + 1)
 
     def error(self, row: int, problem: str) -> InputError:
         named = ((key, self.text(key)[int(row)]) for key in ("state", "action") if key in self)
