@@ -13,12 +13,15 @@ import numpy as np
 from ..core.arrays import Array, Flags, Floats, Ints, apart
 from ..core.intrinsics import call_python
 from ..core.kernels import kernel
+from ..core.objective import MAX_REWARD
 from ..core.spaces import Box, Space, value_array
 from .environment import Batch, Description, Session
+from .rewards import why_unsound
 
 _OUTSIDE_SPACE, _BAD_REWARD, _NO_LEGAL_ACTION = 1, 2, 3
-# Bounds stated in single precision are often passed by a rounding error.
-_BOX_SLACK = 1e-6
+_BEGUN, _UNDER_WAY = range(2)
+BOX_SLACK = 1e-6
+"""Bounds stated in single precision are often passed by a rounding error."""
 
 
 class _Breach(Exception):
@@ -60,7 +63,7 @@ class _BoxCodec(NamedTuple):
         inside = True
         for i in range(len(self.low)):
             value = vectors[lane, i] = self.values[lane, i]
-            slack = _BOX_SLACK * max(1.0, abs(value))
+            slack = BOX_SLACK * max(1.0, abs(value))
             inside &= math.isfinite(value) and self.low[i] - slack <= value <= self.high[i] + slack
         return inside
 
@@ -75,6 +78,13 @@ def codec(space: Space, values: Array) -> Any:
         return _BoxCodec(values, space.low, space.high)
     starts, sizes = np.array([(part.start, part.size) for part in space.parts], np.int64).T.copy()
     return _FiniteCodec(values[:], values.reshape(len(values), -1), starts, sizes)
+
+
+def observation_codec(space: Space, values: Array) -> Any:
+    """As `codec`, but a box takes any finite vector as it is. Gymnasium does not enforce bounds, and many pass them."""
+    if isinstance(space, Box):
+        space = Box(np.full_like(space.low, -np.inf), np.full_like(space.high, np.inf))
+    return codec(space, values)
 
 
 @kernel
@@ -96,22 +106,27 @@ class Checked(NamedTuple):
     observations: Any
     actions: Any
     breach: Ints
+    resets: Ints
+    """How many have _BEGUN, and whether one is _UNDER_WAY."""
 
     def step(self, batch: Batch, count: int) -> None:
         for lane in range(count):
             self.actions.decode(lane, batch.action)
         self.inner.step(self.raw, count)
         for lane in range(count):
-            if not math.isfinite(batch.reward[lane]):
+            if not abs(batch.reward[lane]) <= MAX_REWARD:
                 self.refuse(_BAD_REWARD, lane)
             self.admit(batch, lane)
 
     def reset(self, batch: Batch, count: int) -> None:
+        self.resets[_BEGUN] += count > 0
+        self.resets[_UNDER_WAY] = 1
         self.inner.reset(self.raw, count)
         for i in range(count):
             lane = batch.lanes[i]
             batch.terminated[lane] = batch.truncated[lane] = False
             self.admit(batch, lane)
+        self.resets[_UNDER_WAY] = 0
 
     def admit(self, batch: Batch, lane: int) -> None:
         if not self.observations.encode(lane, batch.observation):
@@ -150,9 +165,10 @@ class CheckedSession(Session):
         )
 
     def drive(self, inner: Any) -> None:
-        observations = codec(self.description.observations, self.raw.observation)
+        observations = observation_codec(self.description.observations, self.raw.observation)
         actions = codec(self.description.actions, self.raw.action)
-        self.engine = Checked(inner, self.raw, observations, actions, np.zeros(2, np.int64))
+        breach, resets = np.zeros(2, np.int64), apart(np.zeros(2, np.int64))
+        self.engine = Checked(inner, self.raw, observations, actions, breach, resets)
 
     def host(self, step: Callable[[int], None], reset: Callable[[int], None]) -> None:
         self._hosted = step, reset
@@ -165,14 +181,22 @@ class CheckedSession(Session):
     def _restore(self, snapshot: bytes) -> None:
         super().restore(snapshot)
 
+    def moment(self, ticks: Ints) -> str:
+        if not self.engine.resets[_UNDER_WAY]:
+            return super().moment(ticks)
+        later = f"In the reset after step {ticks[0]:,}" if ticks[0] else "In a later reset"
+        return {1: "In the first reset", 2: "In the second reset"}.get(int(self.engine.resets[_BEGUN]), later)
+
     def _explain(self, error: Exception) -> str:
+        self.engine.resets[_UNDER_WAY] = 0
         if not isinstance(error, _Breach):
             return super()._explain(error)
         reason, lane = self.engine.breach
-        seen = self.raw.observation[lane].tolist()
+        seen, reward, space = self.raw.observation[lane].tolist(), self.raw.reward[lane], self.description.observations
+        wrong = "is not finite" if isinstance(space, Box) else f"is outside {space}"
         what = {
-            _OUTSIDE_SPACE: f"the observation {seen}, which is outside {self.description.observations}",
-            _BAD_REWARD: f"the reward {self.raw.reward[lane]}, which is not a finite number",
+            _OUTSIDE_SPACE: f"the observation {seen}, which {wrong}",
+            _BAD_REWARD: f"the reward {reward}, which {why_unsound(reward)}",
             _NO_LEGAL_ACTION: f"the observation {seen} with no legal action, though the episode has not ended",
         }[reason]
         return f"{self.description.name} returned {what} (lane {lane})."

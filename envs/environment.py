@@ -7,7 +7,7 @@ import abc
 import contextlib
 import dataclasses
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
@@ -137,14 +137,18 @@ class Session(abc.ABC):
 
     @contextlib.contextmanager
     def faults(self, ticks: Ints) -> Iterator[None]:
-        """Turn what goes wrong in the block into an error that names the step. `ticks[0]` were completed."""
+        """Turn what goes wrong in the block into an error that says when. `ticks[0]` steps were completed."""
         try:
             yield
         except InputError:
             raise
         except Exception as error:
             kind = type(error) if isinstance(error, EnvironmentFault | Divergence) else EnvironmentFault
-            raise kind(f"At step {ticks[0] + 1:,}, {self._explain(error)}") from error
+            raise kind(f"{self.moment(ticks)}, {self._explain(error)}") from error
+
+    def moment(self, ticks: Ints) -> str:
+        """The step or reset that is under way, or has just failed, as the start of a sentence."""
+        return f"At step {ticks[0] + 1:,}"
 
     def _explain(self, error: Exception) -> str:
         if isinstance(error, BellmeshError):
@@ -161,6 +165,8 @@ class Environment(abc.ABC):
     description: Description
     offers: ClassVar[tuple[str, ...]] = ()
     """What an agent that plans can take it as: see `Needs.knows`."""
+    unread_masks: Sequence[str] = ()
+    """What it has that is named like an action mask, but is not read as one."""
 
     @property
     def model(self) -> "MDP | None":

@@ -13,6 +13,9 @@ from ..core.spaces import Box, Discrete, Space, Tuple
 from ..core.user_code import UserCode, target_of
 from .checking import CheckedSession
 from .environment import Description, Environment, Session
+from .gym_copies import registered_spec
+from .masks import KEY, MaskReader
+from .watch import awaiting
 
 _MAX_LANES = 1024
 
@@ -40,18 +43,27 @@ class GymEnvironment(Environment):
 
     def __init__(self, name: str, code: Any, options: dict[str, Any], probe: Any, identity: str = "") -> None:
         self._code, self._options, self._identity = code, options, identity
+        self._spec = None if isinstance(code, UserCode) else registered_spec(probe)
         try:
             spaces = probe.observation_space, probe.action_space
-            _, info = _pair(probe.reset(seed=0))
-            masked = _mask_reader(probe, info) is not None
-            probe.close()
+            observations, actions = (convert_space(space, name) for space in spaces)
+            info = _first_info(name, probe)
+            masks = MaskReader(probe, name, actions)
+            masked = masks.is_masked(info)
+            self.unread_masks = [] if masked else masks.unread(info)
+            with awaiting(lambda: f"While it was being closed, {name}"):
+                probe.close()
         except BellmeshError:
             raise
         except Exception as error:
             raise InputError(f"Starting {name} raised {summarise(error)}") from error
-        observations, actions = (convert_space(space, name) for space in spaces)
-        masked = masked and not isinstance(actions, Box)
         self.description = Description(name, observations, actions, masked=masked, max_lanes=_MAX_LANES)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A Ray worker has a registry of its own, in which a factory that calls `gym.make` must find the same."""
+        vars(self).update(state)
+        if self._spec:
+            gym.registry[self._spec.id] = self._spec
 
     @property
     def identity(self) -> str:
@@ -76,9 +88,10 @@ class _GymSession(CheckedSession):
 
     def __init__(self, description: Description, envs: list[Any], seeds: Seeds) -> None:
         super().__init__(description, len(envs))
-        self._envs = envs
+        self._envs, self._resets = envs, 0
         self.reseed(seeds)
         self._masks: list[Any] = [None] * len(envs)
+        """Each lane's `MaskReader`, from its first reset on."""
         self._observations = _rows(self.raw.observation, envs[0].observation_space)
         self.host(self._stepper(), self._reset)
 
@@ -104,12 +117,15 @@ class _GymSession(CheckedSession):
                     observations[lane], rewards[lane], terminated[lane], truncated[lane], info = reply
                 except (TypeError, ValueError, OverflowError):
                     raise self._malformed(reply, "(observation, reward, terminated, truncated, info)") from None
-                if masked and not terminated[lane]:
+                if (masked or (info and KEY in info)) and not terminated[lane]:
                     self._read_mask(lane, info)
 
         return step
 
     def _reset(self, count: int) -> None:
+        self._resets += 1
+        # An `action_masks` may be set late, so look for it again, but ever more rarely.
+        looks_again = self._resets.bit_count() == 1
         for lane in self.raw.lanes[:count].tolist():
             env, seed, self._seeds[lane] = self._envs[lane], self._seeds[lane], None
             reply = env.reset(seed=seed)
@@ -117,39 +133,36 @@ class _GymSession(CheckedSession):
                 self._observations[lane], info = reply
             except (TypeError, ValueError, OverflowError):
                 raise self._malformed(reply, "(observation, info)") from None
-            if self.description.masked:
-                self._masks[lane] = self._masks[lane] or _mask_reader(env, info)
-                self._read_mask(lane, info)
+            if looks_again or self._masks[lane] is None:
+                self._masks[lane] = MaskReader(env, self.description.name, self.description.actions)
+            elif not (self.description.masked or (info and KEY in info)):
+                continue
+            self._read_mask(lane, info)
 
     def _read_mask(self, lane: int, info: Any) -> None:
-        assert self.raw.legal is not None
-        mask: Any = self._masks[lane](info) if self._masks[lane] else None
-        if np.shape(mask) != self.raw.legal.shape[1:]:
-            raise EnvironmentFault(
-                f"{self.description.name} gave the action mask {mask!r}, not a flag for each action."
-            )
-        self.raw.legal[lane] = mask
+        if self.raw.legal is None:
+            self._masks[lane].require_none(info)
+        else:
+            self.raw.legal[lane] = self._masks[lane].read(info)
 
     def _malformed(self, reply: Any, form: str) -> EnvironmentFault:
         name, space = self.description.name, self.description.observations
         return EnvironmentFault(f"{name} returned {reply!r:.200}, which is not {form} with an observation in {space}.")
 
 
-def _pair(reply: Any) -> tuple[Any, Any]:
+def _first_info(name: str, env: Any) -> Any:
+    try:
+        with awaiting(lambda: f"In the first reset, {name}"):
+            reply = env.reset(seed=0)
+    except EnvironmentFault as fault:
+        raise type(fault)(f"In the first reset, {fault}") from fault
+    except BellmeshError:
+        raise
+    except Exception as error:
+        raise InputError(f"In the first reset, {name} raised {summarise(error)}") from error
     if not isinstance(reply, tuple) or len(reply) != 2:
-        raise TypeError(f"reset must return (observation, info), not {reply!r:.100}")
-    return reply
-
-
-def _mask_reader(env: Any, info: Any) -> Callable[[Any], Any] | None:
-    inner = getattr(env, "unwrapped", env)
-    for owner in (env, inner):
-        if method := getattr(owner, "action_masks", None):
-            return lambda info: method()
-    # Taxi's mask marks the actions that change something. The others are legal too.
-    if isinstance(info, dict) and "action_mask" in info and type(inner).__name__ != "TaxiEnv":
-        return lambda info: info.get("action_mask")
-    return None
+        raise InputError(f"{name}: reset must return (observation, info), not {reply!r:.100}.")
+    return reply[1]
 
 
 def _rows(array: Array, space: Any) -> Any:

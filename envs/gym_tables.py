@@ -1,13 +1,13 @@
 """`gym:` ids: compiled from the transition table where that is faithful, otherwise stepped in Python."""
 
-import copy
 import functools
 import warnings
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import load_env_creator
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from ..core import options as option_tools
@@ -15,7 +15,9 @@ from ..core.errors import InputError, summarise, unknown
 from ..core.user_code import target_of
 from .building import from_transitions
 from .environment import Environment
+from .gym_copies import Copies, registered_spec
 from .gym_sessions import GymEnvironment
+from .masks import is_as_shipped, layers
 from .model import MDP
 
 # A table is trusted only where we know that `step` does nothing but sample from it.
@@ -31,49 +33,56 @@ def from_id(gym_id: str, options: dict[str, Any]) -> Environment:
     options = dict(options)
     limit = {"max_episode_steps": options.pop("max_episode_steps")} if "max_episode_steps" in options else {}
     keywords = option_tools.checked(_limit, limit, name) | _checked(gym_id, options, name)
-    factory = functools.partial(_make, gym_id, **keywords)
     try:
-        probe = factory()
+        probe = _make(gym_id, **keywords)
     except gym.error.UnregisteredEnv:
         raise unknown("Gymnasium id", gym_id, gym.registry) from None
     except Exception as error:
         raise InputError(f"Making {name} raised {summarise(error)}") from error
-    return from_instance(name, probe, factory, {})
+    return from_instance(name, probe, functools.partial(_make, registered_spec(probe) or gym_id, **keywords), {})
 
 
 def from_instance(name: str, probe: Any, code: Any, options: dict[str, Any]) -> Environment:
     """`probe` is what `code` makes. If `code` is itself an instance, each lane gets a deep copy of it."""
-    if not callable(target_of(code)):
-        return table_of(probe, name) or GymEnvironment(name, functools.partial(_copy, code), {}, _copy(code))
-    return table_of(probe, name) or GymEnvironment(name, code, options, probe)
-
-
-def _copy(code: Any) -> Any:
-    try:
-        return copy.deepcopy(target_of(code))
-    except Exception as error:
-        raise InputError(f"This environment cannot be copied ({error}). Pass its class or a factory.") from error
+    if model := table_of(probe, name):
+        return model
+    if callable(target_of(code)):
+        return GymEnvironment(name, code, options, probe)
+    copies = Copies(code)
+    return GymEnvironment(name, functools.partial(copies), {}, copies())
 
 
 def table_of(env: gym.Env[Any, Any], name: str) -> MDP | None:
-    """The environment as a model, if its table says everything about it."""
-    step_limit = None
-    while type(env) in (OrderEnforcing, PassiveEnvChecker, TimeLimit):
-        if isinstance(env, TimeLimit):
-            step_limit = env._max_episode_steps
-        env = env.env  # type: ignore[attr-defined]
-    table: Any = env
-    if f"{type(env).__module__}.{type(env).__name__}" not in _TABLES or getattr(env, "fickle_passenger", False):
+    """The environment as a model, if its table says everything about it. The table itself may have been edited."""
+    *wrappers, table = stack = layers(env)
+    if (
+        f"{type(table).__module__}.{type(table).__name__}" not in _TABLES
+        or getattr(table, "fickle_passenger", False)
+        or any(type(wrapper) not in (OrderEnforcing, PassiveEnvChecker, TimeLimit) for wrapper in wrappers)
+        or not all(map(is_as_shipped, stack))
+        or any(hasattr(layer, "action_masks") for layer in stack)
+    ):
         return None
-    rows = [(s, a, *outcome) for s, row in table.P.items() for a, outcomes in row.items() for outcome in outcomes]
-    state, action, probability, next_state, reward, terminal = np.array(rows, dtype=float).T
+    try:
+        rows = [(s, a, *one) for s, row in _items(table.P) for a, outcomes in _items(row) for one in outcomes]
+        state, action, probability, next_state, reward, terminal = np.array(rows, dtype=float).T
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name}: P[s][a] must list (probability, next state, reward, terminated): {error}") from None
+    sizes = len(table.initial_state_distrib), int(action.max()) + 1
+    if (env.observation_space, env.action_space) != tuple(map(gym.spaces.Discrete, sizes)):
+        return None
     return from_transitions(
         *(state, action, next_state, probability, reward),
         terminal=terminal,
+        states=sizes[0],
         name=name,
         start=table.initial_state_distrib,
-        step_limit=step_limit,
+        step_limit=min((one._max_episode_steps for one in wrappers if isinstance(one, TimeLimit)), default=None),
     )
+
+
+def _items(table: Any) -> Iterable[tuple[Any, Any]]:
+    return table.items() if isinstance(table, Mapping) else enumerate(table)
 
 
 def _limit(max_episode_steps: int | None = None) -> None:
@@ -89,6 +98,6 @@ def _checked(gym_id: str, options: dict[str, Any], name: str) -> dict[str, Any]:
     return option_tools.checked(lambda **_: None, options, name)
 
 
-def _make(gym_id: str, **keywords: Any) -> gym.Env[Any, Any]:
+def _make(gym_id: str | EnvSpec, **keywords: Any) -> gym.Env[Any, Any]:
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         return gym.make(gym_id, disable_env_checker=True, **keywords)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import logging
 import secrets
 import threading
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from ..core.errors import BellmeshError, EnvironmentFault, InputError
 from ..core.spaces import Box, Discrete, Space, Tuple
 from ..envs.environment import Environment
 from ..envs.gym_sessions import GymEnvironment
+from ..envs.masks import KEY, JointFlags, is_ambiguous
 from .connection import Endpoint, Exchange
 from .gym_view import GymView
 from .hosting import MAX_CALLS, Admission, Refusal, Server
@@ -28,6 +30,8 @@ except ImportError:
     raise InputError("This protocol needs another package: pip install dm-env-rpc") from None
 
 _ACTION, _OBSERVATION, _REWARD, _DISCOUNT, _LEGAL = 1, 1, 2, 3, 4
+_JOINT_KEY = "joint_action_mask"
+"""The name of a mask with a flag for each whole action, where one called `action_mask` would be read by parts."""
 
 
 def connect(name: str, endpoint: Endpoint) -> Environment:
@@ -43,13 +47,17 @@ class _World:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint, self._channel = endpoint, endpoint.channel()
         self._exchange = Exchange(endpoint, rpc.EnvironmentStub(self._channel).Process)
+        self._is_answering = True
         self._world = self._ask("create_world").world_name
         specs = self._ask("join_world", world_name=self._world).specs
         self._uids = {spec.name: uid for uid, spec in specs.observations.items()}
         if "reward" not in self._uids or len(specs.actions) != 1:
             raise InputError(f"{endpoint.address} must have one action, and an observation called `reward`.")
         ((self._action_uid, self._action),) = specs.actions.items()
-        self._seen = [self._uids[name] for name in sorted(self._uids.keys() - {"reward", "discount", "action_mask"})]
+        for name in self._uids.keys() & {"reward", "discount"}:
+            if any(abs(size) != 1 for size in specs.observations[self._uids[name]].shape):
+                raise InputError(f"The `{name}` of {endpoint.address} must be one number.")
+        self._seen = [self._uids[name] for name in sorted(self._uids.keys() - {"reward", "discount", KEY, _JOINT_KEY})]
         self.observation_space = _space([specs.observations[uid] for uid in self._seen])
         self.action_space = _space([self._action])
 
@@ -65,26 +73,35 @@ class _World:
         )
 
     def close(self) -> None:
-        with contextlib.suppress(BellmeshError):
-            self._ask("leave_world")
-            self._ask("destroy_world", world_name=self._world)
+        try:
+            if self._is_answering:
+                self._ask("leave_world")
+                self._ask("destroy_world", world_name=self._world)
+        except BellmeshError as error:  # What was learned is sound, and should not be lost for this.
+            logging.getLogger("bellmesh").warning("The world %r may be left on its server: %s", self._world, error)
         self._exchange.close()
         self._channel.close()
 
     def _step(self, actions: dict[int, Any]) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         reply = self._ask("step", actions=actions, requested_observations=self._uids.values())
-        seen = {uid: _unpack(tensor, 2**24) for uid, tensor in reply.observations.items()}
+        seen = {uid: np.asarray(_unpack(tensor, 2**24)) for uid, tensor in reply.observations.items()}
         observation = np.concatenate([np.ravel(seen[uid]) for uid in self._seen])
         over = reply.state != pb.RUNNING
         # A last step with a discount above 0 is a cut-off, whatever state comes with it.
-        goes_on = seen[self._uids["discount"]] > 0 if "discount" in self._uids else reply.state == pb.INTERRUPTED
-        info = {"action_mask": seen[self._uids["action_mask"]]} if "action_mask" in self._uids else {}
-        first = observation[0] if isinstance(self.observation_space, Discrete) else observation
-        return first, float(seen[self._uids["reward"]]), bool(over and not goes_on), bool(over and goes_on), info
+        discount = seen[self._uids["discount"]].item() if "discount" in self._uids else reply.state == pb.INTERRUPTED
+        if not 0 <= discount <= 1:
+            raise EnvironmentFault(f"{self._endpoint.address} sent the discount {discount}, which is not from 0 to 1.")
+        info = {KEY: seen[self._uids[KEY]]} if KEY in self._uids else {}
+        if _JOINT_KEY in self._uids:
+            info[KEY] = seen[self._uids[_JOINT_KEY]].view(JointFlags)
+        first = int(observation[0]) if isinstance(self.observation_space, Discrete) else observation
+        return first, float(seen[self._uids["reward"]].item()), over and discount == 0, over and discount > 0, info
 
     def _ask(self, kind: str, **fields: Any) -> Any:
         self._exchange.send(pb.EnvironmentRequest(**{kind: fields}))
+        self._is_answering = False  # It stays so if no reply comes, and then there is no point in asking more.
         reply = self._exchange.receive()
+        self._is_answering = True
         if reply.WhichOneof("payload") != kind:
             raise EnvironmentFault(f"{self._endpoint.address} refused {kind}: {reply.error.message}")
         return getattr(reply, kind)
@@ -94,8 +111,7 @@ def _space(specs: list[Any]) -> Space:
     """Bounded integers make a finite space, and anything else a box."""
     if not specs or any(spec.dtype in (pb.STRING, pb.PROTO) or min(spec.shape, default=1) < 1 for spec in specs):
         raise InputError("Observations and actions must be numbers of a fixed shape.")
-    ranges: list[Any] = [(False, True) if spec.dtype == pb.BOOL else tensor_spec_utils.bounds(spec) for spec in specs]
-    ends = [(it.min, it.max) if hasattr(it, "min") else it for it in ranges]
+    ends = list(map(_bounds, specs))
     low, high = (
         np.concatenate(
             [np.broadcast_to(end[side], spec.shape).ravel() for end, spec in zip(ends, specs, strict=True)]
@@ -106,6 +122,18 @@ def _space(specs: list[Any]) -> Space:
         return Box(low, high)
     parts = tuple(Discrete(int(top - bottom) + 1, int(bottom)) for bottom, top in zip(low, high, strict=True))
     return parts[0] if len(parts) == 1 else Tuple(parts)
+
+
+def _bounds(spec: Any) -> tuple[Any, Any]:
+    """The protocol gives a float with no bound the limit of its type, which is no range to scale by or draw from."""
+    if spec.dtype == pb.BOOL:
+        return False, True
+    bounds = tensor_spec_utils.bounds(spec)
+    if spec.dtype not in (pb.FLOAT, pb.DOUBLE):
+        return bounds.min, bounds.max
+    most = np.finfo(tensor_utils.data_type_to_np_type(spec.dtype)).max
+    low, high = np.asarray(bounds.min), np.asarray(bounds.max)
+    return np.where(low <= -most, -np.inf, low), np.where(high >= most, np.inf, high)
 
 
 def _unpack(tensor: Any, most: int) -> Any:
@@ -151,7 +179,8 @@ class _Service(rpc.EnvironmentServicer):  # type: ignore[misc]
             for uid, name in ((_REWARD, "reward"), (_DISCOUNT, "discount"))
         }
         if about.masked and not isinstance(about.actions, Box):
-            seen[_LEGAL] = pb.TensorSpec(name="action_mask", dtype=pb.BOOL, shape=[about.actions.size])
+            mask_name = _JOINT_KEY if is_ambiguous(about.actions) else KEY
+            seen[_LEGAL] = pb.TensorSpec(name=mask_name, dtype=pb.BOOL, shape=[about.actions.size])
         for uid, spec in seen.items():
             self.specs.observations[uid].CopyFrom(spec)
         self.worlds: dict[str, list[int]] = {}
@@ -214,12 +243,7 @@ class _Visitor:
         else:  # With no action, time stands still.
             observation, info = view.observe()
         self._running = not (terminated or truncated)
-        values = {
-            _OBSERVATION: observation,
-            _REWARD: reward,
-            _DISCOUNT: float(not terminated),
-            _LEGAL: info.get("action_mask"),
-        }
+        values = {_OBSERVATION: observation, _REWARD: reward, _DISCOUNT: float(not terminated), _LEGAL: info.get(KEY)}
         packed = {
             uid: tensor_utils.pack_tensor(
                 np.asarray(values[uid]).astype(tensor_utils.data_type_to_np_type(specs.observations[uid].dtype))

@@ -10,7 +10,7 @@ from ..core.arrays import Array
 from ..core.errors import BellmeshError, InputError, summarise
 from ..core.kernels import holding_gil, kernel, specialised
 from ..core.spaces import MAX_INDEX
-from ..envs.checking import codec
+from ..envs.checking import codec, observation_codec
 from ..envs.environment import OWN_START, Batch, Description, Environment, Mode, in_mode
 from ..proto import environment_pb2 as pb
 from ..proto import environment_pb2_grpc as rpc
@@ -94,7 +94,7 @@ class ServedSession:
         arrays = {"observations": shown, "legal": batch.legal, "rewards": batch.reward}
         arrays |= {"terminated": batch.terminated, "truncated": batch.truncated}
         self._replied = [wire.Rows(field, array) for field, array in arrays.items() if array is not None]
-        codecs = codec(description.actions, self._given), codec(description.observations, shown)
+        codecs = codec(description.actions, self._given), observation_codec(description.observations, shown)
         self._stepping = self.session.engine, batch, batch.legal, *codecs
         self._kernel = holding_gil(_checked_step) if len(seeds) < wire.MANY_LANES else _checked_step
         self._checked_step: Any = None

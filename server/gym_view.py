@@ -9,17 +9,20 @@ from ..core.errors import InputError
 from ..core.spaces import Box, Discrete, Space
 from ..core.streams import Use, spawn
 from ..envs.environment import Environment, Session
+from ..envs.masks import KEY, JointFlags, is_ambiguous
 from .env_service import ServedSession
 
 
 class GymView(gym.Env[Any, Any]):
-    """Legal actions, where they vary, are in `info["action_mask"]`."""
+    """Legal actions, where they vary, are in `info["action_mask"]`, with a flag for each whole action."""
 
     def __init__(self, env: Environment) -> None:
         self._env = env
         self.observation_space = _gym_space(env.description.observations)
         self.action_space = _gym_space(env.description.actions)
         self._lane: ServedSession | None = None
+        actions = env.description.actions
+        self._mask_type = JointFlags if not isinstance(actions, Box) and is_ambiguous(actions) else np.ndarray
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -46,7 +49,7 @@ class GymView(gym.Env[Any, Any]):
     def observe(self) -> tuple[Any, dict[str, Any]]:
         batch = self._session.batch
         observation = self._env.description.observations.values(batch.observation.copy())[0]
-        return observation, {} if batch.legal is None else {"action_mask": batch.legal[0].astype(np.int8)}
+        return observation, {} if batch.legal is None else {KEY: batch.legal[0].astype(np.int8).view(self._mask_type)}
 
     def warm_up(self) -> None:
         if self._env.description.compiled:

@@ -6,12 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.arrays import Floats
+from ...core.kernels import kernel
 from ...core.spaces import Box, Space
 from ..state import Derived, Scratch, Summed, part
 
 CALIBRATION_STEPS = 1000
 _FAR = 1e6
 _DEVIATIONS = 3.0
+# Beyond this size, numbers are taken as no larger, so that their squares and the sums of those stay finite.
+_HUGE = 1e100
 
 
 def scaler_for(space: Space, waits: bool = True) -> Any:
@@ -20,7 +23,7 @@ def scaler_for(space: Space, waits: bool = True) -> Any:
         return Coordinates(np.array([one.size for one in space.parts], np.int64))
     is_open = (space.low < -_FAR) | (space.high > _FAR)
     low, high = np.where(is_open, 0.0, space.low), np.where(is_open, 0.0, space.high)
-    rate = np.divide(1.0, high - low, out=np.zeros(len(low)), where=high > low)
+    rate = np.divide(1.0, high - low, out=np.zeros(len(low)), where=high - low > np.finfo(float).tiny)
     return Scaler(is_open, (low + high) / 2, rate, np.zeros((3, len(low))), np.array([not (waits and is_open.any())]))
 
 
@@ -28,12 +31,20 @@ def dimensions(space: Space) -> int:
     return space.low.size if isinstance(space, Box) else len(space.parts)
 
 
+@kernel
+def _tamed(value: float) -> float:
+    """The value within `_HUGE` of 0, even if it is NaN."""
+    return value if abs(value) <= _HUGE else math.copysign(_HUGE, value)
+
+
 @part
 class Scaler(NamedTuple):
-    """A bounded dimension is scaled by its bounds.
+    """A bounded dimension is scaled by its bounds, and a value outside them counts as the nearest bound.
 
     An open one is squashed smoothly, with three standard deviations of the first observations filling most of the
     range. Until those are known it is not ready, and its learner acts at random and learns nothing.
+
+    Features turn the point into indices that nothing checks, so every observation must give one inside the cube.
     """
 
     is_open: Scratch
@@ -47,13 +58,14 @@ class Scaler(NamedTuple):
 
     def note(self, observation: Floats) -> None:
         for i in range(0 if self.ready[0] else len(self.centre)):
+            value = _tamed(observation[i])
             self.moments[0, i] += 1
-            self.moments[1, i] += observation[i]
-            self.moments[2, i] += observation[i] ** 2
+            self.moments[1, i] += value
+            self.moments[2, i] += value**2
 
     def fill(self, observation: Floats, point: Floats) -> None:
         for i in range(len(self.centre)):
-            z = (observation[i] - self.centre[i]) * self.rate[i]
+            z = _tamed((observation[i] - self.centre[i]) * self.rate[i])
             point[i] = 0.5 + (0.5 * z / math.sqrt(1 + z * z) if self.is_open[i] else min(0.5, max(-0.5, z)))
 
     def settle(self) -> None:
