@@ -1,29 +1,29 @@
 """Options given as KEY=VALUE, checked against the signature of the function that takes them."""
 
-import ast
-import contextlib
+import collections.abc
 import dataclasses
 import inspect
 import numbers
+import sys
+import types
 import typing
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from .errors import InputError, unknown
+from .option_text import Typed as Typed
 
 T = TypeVar("T")
 
-
-class Typed(str):
-    """A value as typed on the command line, which has yet to be read as a number, flag or list."""
-
-    def parsed(self) -> Any:
-        words = {"true": True, "false": False, "none": None}
-        if self.lower() in words:
-            return words[self.lower()]
-        with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            return ast.literal_eval(self)
-        return str(self)
+_LISTS = (list, collections.abc.Sequence, collections.abc.MutableSequence, collections.abc.Collection, Iterable)
+_CONTAINERS: dict[Any, Any] = {
+    **dict.fromkeys(_LISTS, list),
+    **dict.fromkeys((dict, Mapping, collections.abc.MutableMapping), dict),
+    **dict.fromkeys((set, collections.abc.Set), set),
+    tuple: tuple,
+    frozenset: frozenset,
+}
+"""For each annotation that holds items, what is made for it."""
 
 
 def parse_pairs(pairs: list[str] | None) -> dict[str, Any]:
@@ -98,21 +98,76 @@ def _own_parameters(function: Callable[..., Any], skip: int) -> list[inspect.Par
         signature = inspect.signature(function, eval_str=True)
     except NameError:  # An annotation names something that is imported for type checkers only.
         signature = inspect.signature(function)
+        signature = signature.replace(parameters=[_evaluated(p, function) for p in signature.parameters.values()])
     named = [p for p in signature.parameters.values() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
     return named[skip:]
+
+
+def _evaluated(parameter: inspect.Parameter, function: Callable[..., Any]) -> inspect.Parameter:
+    """The parameter with the type that its annotation names, or with none if that cannot be found."""
+    if not isinstance(parameter.annotation, str):
+        return parameter
+    names = getattr(function, "__globals__", None) or getattr(sys.modules.get(function.__module__), "__dict__", {})
+    try:
+        return parameter.replace(annotation=eval(parameter.annotation, vars(typing) | names))
+    except NameError:
+        return parameter.replace(annotation=parameter.empty)
 
 
 def _is_group(parameter: inspect.Parameter) -> bool:
     return dataclasses.is_dataclass(parameter.annotation) and parameter.default is parameter.empty
 
 
+def _alternatives(kind: Any) -> tuple[Any, ...]:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is typing.Annotated:
+        return _alternatives(arguments[0])
+    return sum(map(_alternatives, arguments), ()) if origin in (typing.Union, types.UnionType) else (kind,)
+
+
+def _read(text: Typed, kind: Any, what: str) -> Any:
+    """Typed text as the kind of thing that is wanted. Where that is a list, `a,b` and a lone `a` are lists too."""
+    kinds = _alternatives(kind)
+    holders = {_CONTAINERS[origin]: one for one in kinds if (origin := typing.get_origin(one) or one) in _CONTAINERS}
+    is_bracketed = text.startswith(("[", "(", "{"))
+    if str in kinds and not (holders and is_bracketed):
+        return str(text)
+    value = text.parsed()
+    takes_one = any(one is not type(None) and (typing.get_origin(one) or one) not in _CONTAINERS for one in kinds)
+    if not holders or (value is None and type(None) in kinds) or (takes_one and not is_bracketed and "," not in text):
+        return value
+    make = dict if dict in holders and text.startswith("{") else next((m for m in holders if m is not dict), dict)
+    inner = [one for one in typing.get_args(holders[make]) if one is not ...] or [Any, Any][: 1 + (make is dict)]
+    if make is dict and (entries := text.entries()) is not None:
+        return {_item(key, inner[0], what): _item(item, inner[1], what) for key, item in entries}
+    if make is dict or (items := text.items()) is None or isinstance(value, dict):
+        raise InputError(f"{what} cannot be {text[:80]!r}. Write it as {'{a:1,b:2}' if make is dict else '[a,b]'}.")
+    if make is not tuple or ... in (typing.get_args(holders[make]) or (...,)):
+        inner *= len(items)
+    elif len(inner) != len(items):
+        raise InputError(f"{what} needs {len(inner)} items, and {text[:80]!r} has {len(items)}.")
+    if isinstance(value, tuple) and typing.get_origin(holders[make]) is collections.abc.Sequence:
+        make = tuple
+    return make(_item(item, one, what) for item, one in zip(items, inner, strict=True))
+
+
+def _item(text: Typed, kind: Any, what: str) -> Any:
+    kinds = _alternatives(kind)
+    if text.lower() in ("none", "null") and (type(None) in kinds or Any in kinds):
+        return None
+    if str in kinds and not ({int, float, bool} & {*kinds}) and not text.startswith(("[", "{")):
+        return text.unquoted()
+    value = _convert(text.parsed() if str in kinds else text, kind, f"An item of {what[0].lower()}{what[1:]}")
+    return text.parsed() if type(value) is float and value == text.parsed() else value  # A whole number stays one.
+
+
 def _convert(value: Any, kind: Any, what: str) -> Any:
     kinds = typing.get_args(kind) or (kind,)
     if isinstance(value, Typed):
-        value = str(value) if str in kinds else value.parsed()
+        value = _read(value, kind, what)
     is_choice = any(typing.get_origin(one) is typing.Literal for one in (kind, *kinds))
     is_simple = is_choice or {*kinds} <= {bool, int, float, str, type(None), tuple[float, ...]}
-    if tuple[float, ...] in kinds and isinstance(value, numbers.Real):
+    if tuple[float, ...] in (kind, *kinds) and isinstance(value, numbers.Real):
         value = (value,)
     if not is_simple or (type(value) in kinds and type(value) is not float):
         return value

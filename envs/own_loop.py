@@ -1,20 +1,24 @@
 """A simulator that owns its loop, as SimPy models do: a function `run(decide, seed)`."""
 
 import functools
+import logging
 import queue
 import random
 import threading
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ..core.errors import EnvironmentFault, InputError
-from ..core.options import checked, parameters
+from ..core.arrays import Flags
+from ..core.errors import EnvironmentFault, InputError, summarise, unknown
+from ..core.options import Typed, checked, parameters
 from ..core.space_text import parse_space, space_of_members
-from ..core.spaces import Box, Discrete, Space
+from ..core.spaces import Box, Discrete, Finite, Space, Tuple
 from ..core.user_code import target_of
 from .environment import Environment
 from .gym_sessions import GymEnvironment, convert_space
+from .masks import KEY, JointFlags
 
 _SPACES = {"state": "observation_space", "actions": "action_space"}
 
@@ -31,6 +35,7 @@ class OwnLoop:
         self.observation_space, self.action_space = (self._space(key, spaces.get(key)) for key in _SPACES)
         self._seeds = random.Random(0)
         self._thread: threading.Thread | None = None
+        self._has_warned = False
 
     def reset(self, *, seed: int | None = None) -> tuple[Any, dict[str, Any]]:
         self.close()
@@ -48,7 +53,11 @@ class OwnLoop:
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         space = self.action_space
-        self._told.put(space.item(action - space.start) if isinstance(space, Discrete) else action)
+        if isinstance(space, Discrete):
+            action = space.item(action - space.start)
+        elif isinstance(space, Tuple):
+            action = tuple(part.item(value - part.start) for part, value in zip(space.parts, action, strict=True))
+        self._told.put(action)
         return self._hear()
 
     def close(self) -> None:
@@ -56,6 +65,9 @@ class OwnLoop:
             self._told.put(_Abandoned)
             self._thread.join(5)
             self._thread = None
+            if not self._said.empty() and isinstance(error := self._said.get(), Exception) and not self._has_warned:
+                self._has_warned = True
+                logging.getLogger("bellmesh").warning("A run that was being stopped raised %s", summarise(error))
 
     def _run(self, seed: int) -> None:
         said, told = self._said, self._told
@@ -86,10 +98,10 @@ class OwnLoop:
         if observation is not None:
             self._last = _value(self.observation_space, observation, "observation")
         info = {}
-        if isinstance(actions := self.action_space, Discrete):
-            info["action_mask"] = mask = np.full(actions.size, legal is None)
-            for action in () if legal is None else legal:
-                mask[actions.index(action, "action")] = True
+        if not isinstance(actions := self.action_space, Box):
+            info[KEY] = _mask(actions, legal).view(JointFlags)
+        elif legal is not None:
+            raise EnvironmentFault("the run gave `legal`, but its actions are continuous. Make them discrete.")
         return self._last, reward, terminated, truncated, info
 
     def _space(self, key: str, given: Any) -> Space:
@@ -97,6 +109,8 @@ class OwnLoop:
         space = given if given is not None else getattr(function, name, function.__globals__.get(name))
         if space is None:
             raise InputError(f"{function.__name__} owns its loop, so define `{name}` beside it, or pass -e {key}=...")
+        if isinstance(space, Typed) and space.startswith("["):
+            space = checked(_listed, {"members": space}, function.__name__)["members"]
         if isinstance(space, str):
             return parse_space(space)
         return (
@@ -104,6 +118,32 @@ class OwnLoop:
             if isinstance(space, list | tuple | range)
             else convert_space(space, function.__name__)
         )
+
+
+def _listed(members: list[str]) -> None:
+    """The type of a space that is typed as a list."""
+
+
+def _mask(actions: Finite, legal: Any) -> Flags:
+    """`legal` lists whole actions, or is None if all are legal."""
+    mask = np.full(actions.size, legal is None)
+    members = [] if legal is None else list(legal)
+    if members and _is_flags(actions, list(legal.values()) if isinstance(legal, Mapping) else members):
+        raise EnvironmentFault(f"`legal` must list the legal actions, but looks like flags: {legal!r:.100}.")
+    for member in members:
+        if isinstance(actions, Tuple) and isinstance(member, tuple | list | np.ndarray):
+            member = f"({', '.join(map(str, member))})"
+        if (index := actions.find(member)) is None:
+            raise EnvironmentFault(f"`legal` must list actions. {unknown('action', str(member), actions.labels())}")
+        mask[index] = True
+    return mask
+
+
+def _is_flags(actions: Finite, members: list[Any]) -> bool:
+    """Flags would otherwise be taken for the actions 0 and 1."""
+    if isinstance(members[0], bool | np.bool_) and all(isinstance(member, bool | np.bool_) for member in members):
+        return str(members[0]) not in actions.labels()
+    return len(members) == actions.size > 2 and all(np.isscalar(member) and member in (0, 1) for member in members)
 
 
 def _value(space: Space, member: Any, kind: str) -> Any:
