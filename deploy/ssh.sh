@@ -21,7 +21,7 @@ nodes=()
 first=
 while read -r host cpus; do
   [ -n "$host" ] || continue
-  [[ $host =~ ^[[:alnum:]_][[:alnum:]_.@:%-]*$ && $cpus =~ ^([1-9][0-9]*)?$ ]] ||
+  [[ $host =~ ^[[:alnum:]_:][[:alnum:]_.@:%-]*$ && $cpus =~ ^([1-9][0-9]*)?$ ]] ||
     fail "In $1, '$host${cpus:+ $cpus}' is not a host with an optional number of CPUs."
   first=${first:-$host}
   nodes+=(--node "$ssh $host $(quoted "$remote node${cpus:+ --cpus $cpus}")")
@@ -32,5 +32,6 @@ here=${BELLMESH_HOST:-}
 if [ -z "$here" ]; then
   connection=$(eval "$ssh -n $first printenv SSH_CONNECTION") || fail "Cannot log in to $first." 1
   read -r here _ <<<"${connection##*$'\n'}"
+  [ -n "$here" ] || fail "$first does not say which address this machine has. Set BELLMESH_HOST."
 fi
 exec "$bellmesh" launch "$2" --host "$here" "${nodes[@]}" "${@:3}"

@@ -22,6 +22,7 @@ import psutil
 from ..core.errors import BellmeshError, InputError
 from ..core.options import in_range
 from ..core.threads import usable_cores
+from .addresses import head_address
 from .interrupts import uninterrupted
 from .ray_cluster import QUIET, descendants, end, private_ray, temporary_folder
 
@@ -35,13 +36,8 @@ log = logging.getLogger("bellmesh")
 @contextlib.contextmanager
 def cluster(commands: Sequence[str], host: str | None) -> Iterator[None]:
     """The head has no CPUs of its own. The block begins once every node has joined."""
-    try:
-        host = socket.gethostbyname(host or socket.gethostname())
-        socket.create_server((host, 0)).close()
-    except OSError as error:
-        raise InputError(f"{host} is not an address of this machine: {error.strerror}.") from None
     nodes: list[subprocess.Popen[bytes]] = []
-    with private_ray(0, host) as address:
+    with private_ray(0, head_address(host)) as address:
         import ray
 
         invitation = json.dumps({"address": address, "token": os.environ["RAY_AUTH_TOKEN"]}) + "\n"
@@ -73,7 +69,7 @@ def serve_as_node(cpus: int | None) -> None:
         invitation = json.loads(sys.stdin.readline())
         address, token = str(invitation["address"]), str(invitation["token"])
         host, _, port = address.rpartition(":")
-        with socket.create_connection((host, int(port)), timeout=10) as probe:
+        with socket.create_connection((host.strip("[]"), int(port)), timeout=10) as probe:
             own_address = probe.getsockname()[0]
     except (ValueError, KeyError, TypeError):
         raise InputError("A node is started by `bellmesh launch --node`, which tells it what to join.") from None

@@ -1,16 +1,14 @@
 """What can be checked of the launchers with no cluster."""
 
-import base64
+import itertools
 import json
 import os
 import shutil
 import subprocess
 import sys
 
-import jsonschema
 import pytest
-import yaml
-from helpers import DATA, ROOT, write
+from helpers import ROOT, write
 
 DEPLOY = ROOT / "deploy"
 PATH = {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
@@ -18,12 +16,6 @@ PATH = {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
 
 def run(*command, cwd, **env):
     return subprocess.run(list(map(str, command)), cwd=cwd, env=os.environ | PATH | env, capture_output=True, text=True)
-
-
-def kubernetes(folder, *more, **env):
-    return run(
-        sys.executable, DEPLOY / "kubernetes.py", "job.toml", "--image", "i", "--volume", "v", *more, cwd=folder, **env
-    )
 
 
 @pytest.mark.skipif(not shutil.which("shellcheck"), reason="needs ShellCheck")
@@ -49,56 +41,51 @@ def test_a_list_of_hosts_holds_only_hosts(tmp_path, line):
     assert "is not a host" in done.stderr or "lists no hosts" in done.stderr
 
 
-def closed(schema):
-    """The schema with unknown keys refused."""
-    if not isinstance(schema, dict):
-        return schema
-    inner = {key: closed(value) for key, value in schema.items() if key in ("items", "additionalProperties")}
-    if "properties" in schema:
-        inner |= {"properties": {key: closed(value) for key, value in schema["properties"].items()}}
-        inner.setdefault("additionalProperties", False)
-    return schema | inner
+def stand_ins(folder, **scripts):
+    """Put commands on the PATH. That for `bellmesh` prints its arguments, a line for each."""
+    for name, script in ({"bellmesh": 'printf "%s\\n" "$@"'} | scripts).items():
+        write(folder / name, f"#!/bin/sh\n{script}\n").chmod(0o755)
+    return {"PATH": f"{folder}:{os.environ['PATH']}"}
 
 
-@pytest.fixture
-def job(tmp_path):
-    write(tmp_path / "job.toml", 'env = "sim.py:make"\nagent = "adp"\nout = "runs/a b; c"')
-    write(tmp_path / "sim.py", "from helper import make")
-    write(tmp_path / "helper.py", "def make(): pass")
-    return tmp_path
+def values_of(option, done):
+    assert done.returncode == 0, done.stderr
+    return [value for name, value in itertools.pairwise(done.stdout.splitlines()) if name == option]
 
 
-def test_the_rayjob_carries_the_users_files_and_fits_kuberays_schema(job):
-    files, rayjob = json.loads(kubernetes(job, "--print").stdout)["items"]
-    cluster = rayjob["spec"]["rayClusterSpec"]
-    items = cluster["headGroupSpec"]["template"]["spec"]["volumes"][0]["configMap"]["items"]
-    sent = {item["path"]: base64.b64decode(files["binaryData"][item["key"]]) for item in items}
-    assert sent["helper.py"] == b"def make(): pass"
-    assert cluster["authOptions"] == {"mode": "token"}
-    assert ";" not in rayjob["spec"]["entrypoint"]
-    if not (path := DATA / "kuberay/ray.io_rayjobs.yaml").exists():
-        pytest.skip("needs KubeRay's schema")
-    versions = yaml.load(path.read_text(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))["spec"]["versions"]
-    validator = jsonschema.Draft4Validator(
-        closed(next(v for v in versions if v["name"] == "v1")["schema"]["openAPIV3Schema"])
-    )
-    validator.validate(rayjob)
-    cluster["headGroupSpec"]["template"]["spec"]["containers"][0]["imagee"] = "i"
-    assert not validator.is_valid(rayjob)
+def test_ssh_takes_ipv6_hosts_and_the_address_that_they_see(tmp_path):
+    path = stand_ins(tmp_path, ssh="echo Welcome; echo fd00::1 50000 fd00::2 22")
+    done = run(DEPLOY / "ssh.sh", write(tmp_path / "hosts", "me@fd00::2 4\n::1"), "job.toml", cwd=tmp_path, **path)
+    assert values_of("--host", done) == ["fd00::1"]
+    assert len(values_of("--node", done)) == 2
+
+
+def slurm(folder, node="echo 'NodeName=n1 Arch=x86_64'; echo '   NodeAddr=10.1.2.3 NodeHostName=n1'", **variables):
+    scontrol = f'if [ "$2" = hostnames ]; then printf "n1\\nn2\\nn3\\n"; else {node}; fi'
+    variables |= stand_ins(folder, scontrol=scontrol, hostname="echo its-name") | {"SLURM_JOB_NODELIST": "n[1-3]"}
+    return run(DEPLOY / "slurm.sh", "job.toml", cwd=folder, **variables)
 
 
 @pytest.mark.parametrize(
-    ("status", "code"),
+    ("variables", "cpus"),
     [
-        ({"jobDeploymentStatus": "Complete", "jobStatus": "SUCCEEDED", "rayClusterName": "c"}, 0),
-        ({"jobDeploymentStatus": "Failed", "jobStatus": "FAILED", "message": "failed with exit code 2, last"}, 2),
+        ({"SLURM_CPUS_PER_TASK": "4", "SLURM_CPUS_ON_NODE": "72", "SLURM_JOB_CPUS_PER_NODE": "72(x3)"}, [4, 4, 4]),
+        ({"SLURM_CPUS_ON_NODE": "72"}, [72, 72, 72]),
+        ({"SLURM_CPUS_ON_NODE": "72", "SLURM_JOB_CPUS_PER_NODE": "72(x2),36"}, [72, 72, 36]),
+        ({"SLURM_CPUS_ON_NODE": "8", "SLURM_JOB_CPUS_PER_NODE": "8,16(x2)"}, [8, 16, 16]),
     ],
 )
-def test_the_kubernetes_launcher_returns_the_status_and_deletes_only_its_own(job, status, code):
-    script = f'#!/bin/sh\necho "$@" >> calls\n[ "$2" != rayjob ] || echo \'{json.dumps({"status": status})}\'\n'
-    write(job / "kubectl", script + '[ "$1" != create ] || cat > created\n').chmod(0o755)
-    assert kubernetes(job, PATH=f"{job}:{os.environ['PATH']}").returncode == code
-    name = json.loads((job / "created").read_text())["items"][1]["metadata"]["name"]
-    calls = (job / "calls").read_text().splitlines()
-    assert calls[-1] == f"delete rayjob/{name} configmap/{name} --ignore-not-found"
-    assert any(call.startswith("cp ") for call in calls) == (code == 0)
+def test_each_slurm_node_uses_the_cpus_that_the_job_has_on_it(tmp_path, variables, cpus):
+    steps = values_of("--node", slurm(tmp_path, **variables))
+    for number, (step, count) in enumerate(zip(steps, cpus, strict=True), 1):
+        assert f"--nodelist=n{number} --cpus-per-task={count} " in step
+        assert step.endswith(f" node --cpus {count}")
+
+
+def test_the_head_is_where_slurm_says_and_the_allocation_outlives_a_node(tmp_path):
+    assert values_of("--host", slurm(tmp_path)) == ["10.1.2.3"]
+    assert values_of("--host", slurm(tmp_path, BELLMESH_HOST="10.9.9.9")) == ["10.9.9.9"]
+    unsaid = slurm(tmp_path, node="exit 1")
+    assert (values_of("--host", unsaid), "NodeAddr" in unsaid.stderr) == (["its-name"], True)
+    # sbatch reads no directive after the first command.
+    assert "\n#SBATCH --no-kill\n" in (DEPLOY / "slurm.sh").read_text().partition("set -e")[0]
