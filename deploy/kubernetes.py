@@ -8,45 +8,36 @@ import importlib.metadata
 import json
 import re
 import secrets
-import shlex
+import shutil
+import signal
 import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from bellmesh.cli.options import read_job
-from bellmesh.core.errors import BellmeshError, InputError
-from bellmesh.core.files import read_bytes
-from bellmesh.core.user_code import UserCode, is_reference
+from job_files import JOB, files_of
+
+from bellmesh.cli.options import CLUSTER_COMMANDS, read_job
+from bellmesh.core.errors import BellmeshError, InputError, unknown
+from bellmesh.core.files import replacing
 from bellmesh.server.ray_cluster import QUIET
+from bellmesh.server.run_folder import RESULT
 
-MOST_BYTES = 700_000
-"""A ConfigMap holds a mebibyte, after encoding."""
+T = TypeVar("T")
+
 START_SECONDS = 900
 KEPT_SECONDS = 600
-JOB, RESULTS = "bellmesh-job.toml", "/results"
-
-
-def files_of(job_file: Path, more: list[Path]) -> dict[str, bytes]:
-    """The job file and the files that it names, under their paths from the current folder."""
-    job, files = read_job(job_file), {JOB: read_bytes(job_file)}
-    named = [job.get(key) for key in ("env", "agent", "policy", "demonstrations")]
-    for name in map(
-        str, [*more, *(item for one in named if one for item in (one if isinstance(one, list) else [one]))]
-    ):
-        path = Path(name.rpartition(":")[0] if is_reference(name) else name)
-        if not path.is_file() and path not in more:
-            continue
-        if path.is_absolute() or ".." in path.parts:
-            raise InputError(f"{path} must be named by a path within the current folder, to be sent with the job.")
-        if is_reference(name):
-            files |= {f"{path.parent / stem}.py": source for stem, source in UserCode.read(name).sources.items()}
-        else:
-            files[str(path)] = read_bytes(path, MOST_BYTES + 1)
-    if sum(map(len, files.values())) > MOST_BYTES:
-        raise InputError(f"The job's files are past the limit of {MOST_BYTES:,} bytes. Put large ones in the image.")
-    return files
+POLL_SECONDS = 2.0
+ANSWER_SECONDS = 120.0
+LOG_SECONDS = 10.0
+FILES, RESULTS = "/job", "/results"
+MARK = ".copied-from"
+ENDED = ("Complete", "Failed", "ValidationFailed")
+NO_SUCH_THING = r"\(NotFound\)|array index out of bounds"
+"""What kubectl says of an object that is not there, and of the first of no pods."""
 
 
 def manifests(name: str, files: dict[str, bytes], folder: str, given: argparse.Namespace) -> list[dict[str, Any]]:
@@ -58,22 +49,19 @@ def manifests(name: str, files: dict[str, bytes], folder: str, given: argparse.N
             "name": "ray",
             "image": given.image,
             "resources": {"requests": size, "limits": size},
+            # A worker makes the environment again, so it must find the same files at the same paths.
+            "workingDir": FILES,
+            "volumeMounts": [{"name": "job", "mountPath": FILES}],
         }
         container["env"] = [{"name": key, "value": value} for key, value in QUIET.items()]
-        spec = {"containers": [container], "securityContext": {"runAsNonRoot": True, "fsGroup": 1000}}
+        items = [{"key": key, "path": path} for path, key in keys.items()]
+        volumes = [{"name": "job", "configMap": {"name": name, "items": items}}]
         if is_head:
-            container["volumeMounts"] = [
-                {"name": "job", "mountPath": "/job"},
-                {"name": "results", "mountPath": RESULTS},
-            ]
-            items = [{"key": key, "path": path} for path, key in keys.items()]
-            spec["volumes"] = [
-                {"name": "job", "configMap": {"name": name, "items": items}},
-                {"name": "results", "persistentVolumeClaim": {"claimName": given.volume}},
-            ]
-        return {"spec": spec}
+            container["volumeMounts"].append({"name": "results", "mountPath": RESULTS})
+            volumes.append({"name": "results", "persistentVolumeClaim": {"claimName": given.volume}})
+        security = {"runAsNonRoot": True, "fsGroup": 1000}
+        return {"spec": {"containers": [container], "securityContext": security, "volumes": volumes}}
 
-    command = ["bellmesh", "launch", JOB, "--address", "auto", "--out", f"{RESULTS}/{folder}"]
     workers = {
         "groupName": "workers",
         "rayStartParams": {"num-cpus": str(given.cpus)},
@@ -86,7 +74,9 @@ def manifests(name: str, files: dict[str, bytes], folder: str, given: argparse.N
         "workerGroupSpecs": [workers | dict.fromkeys(("replicas", "minReplicas", "maxReplicas"), given.nodes)],
     }
     spec = {
-        "entrypoint": f"cd /job && {shlex.join(command)}",
+        # KubeRay pastes this into a line of Bash, and Ray joins its words again for another shell.
+        # So it is one command, and none of its words needs quoting.
+        "entrypoint": f"env -C {FILES} bellmesh launch {JOB} --address auto --out {RESULTS}/{folder}",
         "shutdownAfterJobFinishes": True,
         "ttlSecondsAfterFinished": KEPT_SECONDS,
         "preRunningDeadlineSeconds": START_SECONDS,
@@ -99,32 +89,154 @@ def manifests(name: str, files: dict[str, bytes], folder: str, given: argparse.N
     ]
 
 
-def kubectl(*arguments: str, text: str | None = None) -> str:
-    try:
-        return subprocess.run(["kubectl", *arguments], input=text, stdout=subprocess.PIPE, text=True, check=True).stdout
-    except (OSError, subprocess.CalledProcessError) as error:
-        raise BellmeshError(f"kubectl failed: {error}") from None
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
 
 
-def run(name: str, objects: str, folder: str, out: Path) -> int:
+def kubectl(*arguments: str, text: str | None = None, seconds: float | None = ANSWER_SECONDS) -> str:
     try:
-        kubectl("create", "--filename", "-", text=objects)
-        status: dict[str, Any] = {}
-        while status.get("jobDeploymentStatus") not in ("Complete", "Failed", "ValidationFailed"):
-            time.sleep(2)
-            status = json.loads(kubectl("get", "rayjob", name, "--output", "json")).get("status", {})
-        if status.get("jobStatus"):
-            print(kubectl("logs", f"job/{name}"), end="")
-        if status.get("jobStatus") != "SUCCEEDED":
-            print(message := status.get("message", "The job failed."), file=sys.stderr)
-            return int(code[1]) if (code := re.search(r"exit code ([1-9]\d*)", message)) else 1
-        selector = f"ray.io/cluster={status['rayClusterName']},ray.io/node-type=head"
-        head = kubectl("get", "pods", "--selector", selector, "--output", "jsonpath={.items[0].metadata.name}")
-        out.mkdir(parents=True, exist_ok=True)
-        kubectl("cp", f"{head}:{RESULTS}/{folder}", str(out.absolute()))
-        return 0
-    finally:
-        kubectl("delete", f"rayjob/{name}", f"configmap/{name}", "--ignore-not-found")
+        done = subprocess.run(
+            ["kubectl", *arguments], input=text, capture_output=True, text=True, errors="replace", timeout=seconds
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise BellmeshError(f"kubectl {arguments[0]} failed: {error}.") from None
+    if done.returncode:
+        raise BellmeshError(f"kubectl {arguments[0]} ended with status {done.returncode}: {done.stderr.strip()}")
+    sys.stderr.write(done.stderr)
+    return done.stdout
+
+
+def patiently(attempt: Callable[[], T], seconds: float) -> T:
+    """Try until it works, until it has failed for that long, or until the cluster says that there is no such thing."""
+    give_up, pause = time.monotonic() + seconds, 0.1
+    while True:
+        try:
+            return attempt()
+        except BellmeshError as error:
+            if re.search(NO_SUCH_THING, str(error)) or time.monotonic() >= give_up:
+                raise
+            say(f"{error} Trying again.")
+        time.sleep(pause)
+        pause = min(2 * pause, 5 * POLL_SECONDS)
+
+
+def status_of(name: str) -> dict[str, Any]:
+    answer = kubectl("get", "rayjob", name, "--output", "json")
+    try:
+        return dict(json.loads(answer).get("status") or {})
+    except (ValueError, TypeError, AttributeError):
+        raise BellmeshError(f"kubectl get did not answer with a RayJob: {answer[:100]!r}.") from None
+
+
+def head_of(status: dict[str, Any]) -> str:
+    selector = f"ray.io/cluster={status.get('rayClusterName')},ray.io/node-type=head"
+    head = kubectl("get", "pods", "--selector", selector, "--output", "jsonpath={.items[0].metadata.name}").strip()
+    if not re.fullmatch(r"[a-z0-9][a-z0-9.-]*", head):
+        raise BellmeshError(f"kubectl get did not answer with the head's name: {head[:100]!r}.")
+    return head
+
+
+def fetch(status: dict[str, Any], folder: str, out: Path, given: argparse.Namespace) -> None:
+    """Copy the run folder to `out`, which is not touched unless the folder arrives with its result.
+
+    `kubectl cp` succeeds even if there is nothing to copy, and `out` may hold an earlier result, so the result is
+    looked for in a new folder.
+    """
+    with tempfile.TemporaryDirectory(prefix="bellmesh-") as staging:
+
+        def copied() -> Path:
+            fresh = Path(tempfile.mkdtemp(dir=staging))
+            try:
+                kubectl("cp", f"{head_of(status)}:{RESULTS}/{folder}", str(fresh), seconds=None)
+            except BellmeshError:
+                shutil.rmtree(fresh)
+                raise
+            return fresh
+
+        fresh = patiently(copied, given.patience)
+        if not holds_result(fresh, read_job(given.job).get("shard")):
+            raise BellmeshError(f"Ray says that the job succeeded, but no {RESULT} came from {RESULTS}/{folder}.")
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+            (out / MARK).write_text(given.volume)
+            for path in sorted(filter(Path.is_file, fresh.rglob("*")), key=lambda path: path.name == RESULT):
+                (target := out / path.relative_to(fresh)).parent.mkdir(parents=True, exist_ok=True)
+                with path.open("rb") as source, replacing(target) as file:
+                    shutil.copyfileobj(source, file)
+        except OSError as error:
+            raise BellmeshError(f"Cannot write the results to {out}: {error.strerror}.") from None
+
+
+def holds_result(run: Path, shard: Any) -> bool:
+    """A shard of a comparison has a folder of its own."""
+    try:
+        if shard is not None:
+            from bellmesh.comparing import shard_name
+
+            run /= shard_name(*map(int, shard.split("/")))
+        return isinstance(json.loads((run / RESULT).read_bytes()), dict)
+    except (OSError, ValueError):
+        return False
+
+
+def follow(name: str, folder: str, out: Path, given: argparse.Namespace) -> int:
+    """Wait for the job to end, and return its exit status. Raises if its status or its results cannot be had."""
+    while (status := patiently(lambda: status_of(name), given.patience)).get("jobDeploymentStatus") not in ENDED:
+        time.sleep(POLL_SECONDS)
+    if status.get("jobStatus"):
+        try:
+            print(patiently(lambda: kubectl("logs", f"job/{name}"), min(LOG_SECONDS, given.patience)), end="")
+        except BellmeshError as error:
+            say(f"The job's log is not shown. {error}")
+    if status.get("jobStatus") != "SUCCEEDED":
+        say(message := str(status.get("message") or "The job failed."))
+        return int(code[1]) if (code := re.search(r"exit code ([1-9]\d*)", message)) else 1
+    fetch(status, folder, out, given)
+    return 0
+
+
+def run(name: str, objects: str, folder: str, out: Path, given: argparse.Namespace) -> int:
+    """The job is deleted once its outcome is here, if it could not be made, or if the user interrupts. Never else."""
+    deletion = "delete", f"rayjob/{name}", f"configmap/{name}", "--ignore-not-found"
+
+    def delete() -> None:
+        try:
+            kubectl(*deletion)
+        except BellmeshError as error:
+            say(f"{error}\nThe job may still be on the cluster. To remove it: kubectl {' '.join(deletion)}")
+
+    try:
+        if not given.attach:
+            try:
+                kubectl("create", "--filename", "-", text=objects)
+            except BellmeshError:
+                delete()  # One of the two objects may have been made.
+                raise
+            say(f"Started the RayJob {name}.")
+        try:
+            status = follow(name, folder, out, given)
+        except BellmeshError as error:
+            raise BellmeshError(
+                f"{error}\nNothing was deleted, and the run is kept on the volume {given.volume}, in {folder}. "
+                f"To follow this job again, add --attach {name}. If its pods have gone, the same command without "
+                f"that continues the run and copies it. To remove the job: kubectl {' '.join(deletion)}"
+            ) from None
+    except KeyboardInterrupt:
+        say(f"Interrupted, so {name} is deleted. The same command continues from its last checkpoint.")
+        status = 130
+    delete()
+    return status
+
+
+def check(job: dict[str, Any], given: argparse.Namespace) -> None:
+    if min(given.nodes, given.cpus) < 1:
+        raise InputError("--nodes and --cpus must be at least 1.")
+    if not given.patience >= 0:
+        raise InputError("--patience must be at least 0.")
+    if (command := str(job.get("command", "train"))) not in CLUSTER_COMMANDS:
+        raise unknown(f"command in {given.job.name}:", command, CLUSTER_COMMANDS)
+    if "address" in job:
+        raise InputError(f"{given.job.name} has an address, but this launcher makes a Ray cluster for the job.")
 
 
 def main() -> int:
@@ -135,27 +247,36 @@ def main() -> int:
     parser.add_argument("--nodes", type=int, default=1)
     parser.add_argument("--cpus", type=int, default=2, help="for each node")
     parser.add_argument("--memory", default="4Gi", help="for each node")
-    parser.add_argument("--file", type=Path, action="append", default=[], help="another file that the job reads")
+    parser.add_argument("--file", action="append", default=[], help="another file or folder that the job reads")
+    parser.add_argument(
+        "--in-image", metavar="PATH", action="append", default=[], help="one that the job names, and that is not sent"
+    )
+    parser.add_argument(
+        "--patience", metavar="SECONDS", type=float, default=600, help="how long kubectl may go on failing"
+    )
+    parser.add_argument("--attach", metavar="NAME", help="follow the RayJob that this command started earlier")
     parser.add_argument("--print", action="store_true", help="print the manifests, and do no more")
     given = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        if min(given.nodes, given.cpus) < 1:
-            raise InputError("--nodes and --cpus must be at least 1.")
-        out = Path(str(read_job(given.job).get("out", f"runs/{given.job.stem}")))
-        folder = f"{re.sub(r'[^A-Za-z0-9_-]', '_', out.name)}-{hashlib.sha256(bytes(out.resolve())).hexdigest()[:8]}"
-        mark, name = out / ".copied-from", f"bellmesh-{secrets.token_hex(4)}"
-        items = manifests(name, files_of(given.job, given.file), folder, given)
+        check(job := read_job(given.job), given)
+        out = Path(str(job.get("out", f"runs/{given.job.stem}"))).expanduser()
+        place = hashlib.sha256(bytes(out.resolve())).hexdigest()[:8]
+        folder = f"{re.sub(r'[^A-Za-z0-9_-]', '_', out.name)[:200]}-{place}"
+        name = given.attach or f"bellmesh-{place}-{secrets.token_hex(3)}"
+        if not re.fullmatch(f"bellmesh-{place}-[0-9a-f]+", name):
+            raise InputError(f"{name} is not a RayJob that was started for {out}.")
+        items = manifests(name, files_of(given.job, given.file, given.in_image), folder, given)
         objects = json.dumps({"apiVersion": "v1", "kind": "List", "items": items}, indent=2)
         if given.print:
             print(objects)
             return 0
-        if out.exists() and any(out.iterdir()) and not (mark.exists() and mark.read_text() == given.volume):
+        is_ours = (out / MARK).is_file() and (out / MARK).read_text() == given.volume
+        if out.exists() and not is_ours and (not out.is_dir() or any(out.iterdir())):
             raise InputError(f"{out} holds something other than this job's results. Use another folder.")
-        if (status := run(name, objects, folder, out)) == 0:
-            mark.write_text(given.volume)
-        return status
+        return run(name, objects, folder, out, given)
     except BellmeshError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        say(f"Error: {error}")
         return error.exit_status
 
 
