@@ -62,6 +62,8 @@ def test_lunar_lander_trains_and_is_evaluated():
     pytest.importorskip("Box2D")
     run = bellmesh.train("gym:LunarLander-v3", "q-learning", steps=20_000, agent_options={"features": "tiles"})
     assert np.isfinite(bellmesh.evaluate("gym:LunarLander-v3", run, episodes=3).value.mean)
+    # With its main engine always on, it climbs past the top of its box, and never lands.
+    assert bellmesh.evaluate("gym:LunarLander-v3", lambda _: 2, episodes=5, discount=1).value.mean < -100
 
 
 @kernel
