@@ -5,6 +5,8 @@ import os
 import traceback
 from collections.abc import Iterable
 
+from .terminal import escaped
+
 IN_COMPILED_CODE = "in compiled code"
 
 
@@ -13,6 +15,9 @@ class BellmeshError(Exception):
 
     exit_status = 1
 
+    def __str__(self) -> str:
+        return escaped(super().__str__(), keep="\n\t")
+
 
 class InputError(BellmeshError, ValueError):
     """A name, option or file cannot be used."""
@@ -20,8 +25,12 @@ class InputError(BellmeshError, ValueError):
     exit_status = 2
 
 
+class DamagedError(InputError):
+    """Something that Bellmesh stored is no longer whole."""
+
+
 class UnboundedError(InputError):
-    """The objective has no finite value on this model."""
+    """The objective has no single finite value on this model."""
 
 
 class EnvironmentFault(BellmeshError):
@@ -54,7 +63,7 @@ def some(names: Iterable[object], limit: int = 5) -> str:
     """The first few of `names`, and how many more there are."""
     listed = list(names)
     more = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
-    return ", ".join(map(str, listed[:limit])) + more
+    return escaped(", ".join(map(str, listed[:limit]))) + more
 
 
 def summarise(error: BaseException) -> str:

@@ -1,14 +1,14 @@
 """Quick bounds on a POMDP's values, each as a vector over the states for each action."""
 
 import math
-import time
 
 import numpy as np
 
 from ...core.arrays import Floats, Ints
-from ...core.errors import UnboundedError
+from ...core.errors import BellmeshError, UnboundedError
 from ...core.kernels import kernel
 from ...core.objective import Objective
+from ...core.timing import stopwatch
 from ...envs.pomdp import POMDP
 from ..planning import planner
 from ..policy import ANY_ACTION, Policy
@@ -19,36 +19,56 @@ _MOST_WORK = 5e8
 _NO_BOUND = "With discount 1 this POMDP has no finite bounds. Use a discount below 1, or a horizon."
 
 
-def qmdp(pomdp: POMDP, objective: Objective) -> Floats:
-    """From above: the values if the state were seen from the next step on (Littman, Cassandra and Kaelbling, 1995)."""
-    found = planner.plan(pomdp.mdp, objective)
+def qmdp(pomdp: POMDP, objective: Objective, seconds: float, steps: int | None = None) -> Floats:
+    """From above: the values if the state were seen from the next step on (Littman, Cassandra and Kaelbling, 1995).
+
+    `steps` is the most that an episode can last, if that is known.
+    """
+    found = planner.plan(pomdp.mdp, objective, time_limit=seconds)
     if not np.isfinite(q := found.q_values() + found.answer.error_bound).all():
-        raise UnboundedError(_NO_BOUND)
+        q = np.full(len(q), _extreme(max(0.0, pomdp.rewards.max()), steps, not found.converged))
     return np.ascontiguousarray(q.reshape(pomdp.rewards.T.shape).T)
 
 
-def informed(pomdp: POMDP, discount: float, above: Floats, tolerance: float, deadline: float) -> Floats:
+def informed(pomdp: POMDP, discount: float, above: Floats, tolerance: float, seconds: float) -> Floats:
     """From above, and closer: the state is seen one step late (Hauskrecht, 2000). Every sweep gives a true bound."""
     q, dynamics, actions = np.ascontiguousarray(above.T), Dynamics.of(pomdp), len(above)
     room = np.zeros((pomdp.observations.size, actions)), np.zeros(pomdp.observations.size + 1, np.int64)
     work = actions * float(np.diff(pomdp.sensor.indptr).mean()) * (pomdp.moves.nnz + q.size)
-    for _ in range(min(_MOST_SWEEPS, math.ceil(_MOST_WORK / work))):
-        if _inform(dynamics, pomdp.rewards, discount, q, *room) <= tolerance or time.perf_counter() > deadline:
-            break
+    with stopwatch() as elapsed:
+        for _ in range(min(_MOST_SWEEPS, math.ceil(_MOST_WORK / work))):
+            if elapsed() + 1e-9 * work > seconds or _inform(dynamics, pomdp.rewards, discount, q, *room) <= tolerance:
+                break
     return np.ascontiguousarray(q.T)
 
 
-def blind(pomdp: POMDP, objective: Objective) -> tuple[Floats, Ints]:
-    """From below: the values of always taking one action, or of acting at random. Also returns those actions."""
-    vectors, actions = [], []
-    for action in (*range(pomdp.mdp.actions.size), ANY_ACTION):
-        found = planner.evaluate(pomdp.mdp, objective, Policy.deterministic(np.full(pomdp.mdp.states.size, action)))
-        if np.isfinite(values := found.values - found.answer.error_bound).all():
-            vectors.append(values)
-            actions.append(action)
+def blind(
+    pomdp: POMDP, objective: Objective, seconds: float | None = None, steps: int | None = None
+) -> tuple[Floats, Ints]:
+    """From below: the values of always taking one action, or of acting at random. Also returns those actions.
+
+    Those for which there is no time are left out.
+    """
+    vectors, actions, size, left = [], [], pomdp.mdp.states.size, seconds
+    with stopwatch() as elapsed:
+        for action in (*range(pomdp.mdp.actions.size), ANY_ACTION):
+            found = planner.evaluate(pomdp.mdp, objective, Policy.deterministic(np.full(size, action)), time_limit=left)
+            if np.isfinite(values := found.values - found.answer.error_bound).all():
+                vectors.append(values)
+                actions.append(action)
+            if seconds is not None and (left := seconds - elapsed()) <= 0:
+                break
     if not vectors:
-        raise UnboundedError(_NO_BOUND)
+        worst = _extreme(min(0.0, pomdp.rewards.min()), steps, left is not None and left <= 0)
+        return np.full((1, size), worst), np.array([ANY_ACTION])
     return np.array(vectors), np.array(actions)
+
+
+def _extreme(reward: float, steps: int | None, is_late: bool) -> float:
+    """A bound on a total for which the planner has found none: this reward at every step."""
+    if steps:
+        return float(reward * steps)
+    raise BellmeshError("The time limit passed before there was any bound.") if is_late else UnboundedError(_NO_BOUND)
 
 
 @kernel

@@ -1,7 +1,6 @@
 """Solving a POMDP to within proven bounds at its start belief."""
 
 import functools
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -16,6 +15,7 @@ from ...core.options import in_range
 from ...core.threads import spread
 from ...core.timing import stopwatch
 from ...envs.pomdp import POMDP
+from ..planning.tolerance import unit_of, unit_of_rewards
 from . import quick
 from .graph import NEGLIGIBLE
 from .search import BACKUPS, FULL, WORK, Search, lower_corners, without_unused, work_on
@@ -23,7 +23,9 @@ from .vectors import Alphas
 
 METHODS = "auto", "point-based", "qmdp", "fib"
 DEFAULT_TOLERANCE, DEFAULT_SECONDS = 1e-4, 60.0
-_EXACT = 1e-7
+_EXACT, _RELATIVE = 1e-7, 1e-10
+# Each first bound gets this long whatever the limit, which for a small model is enough to finish.
+_LEAST_SECONDS = 0.05
 _GRAPH_BYTES, _VECTOR_BYTES = 4e8, 2e8
 _LEAST_WORK, _MOST_WORK = 500_000, 100_000_000
 
@@ -53,20 +55,23 @@ def solve(
         raise unknown("method for a POMDP", method, METHODS)
     if objective.average:
         raise InputError("A POMDP cannot be solved for the long-run average. Use a discount near 1, or a horizon.")
-    tolerance = (_EXACT if objective.horizon else DEFAULT_TOLERANCE) if tolerance is None else tolerance
-    seconds = DEFAULT_SECONDS if time_limit is None else time_limit
-    in_range("The tolerance", tolerance, 1e-300)
+    seconds, steps = DEFAULT_SECONDS if time_limit is None else time_limit, objective.horizon
+    in_range("The tolerance", 1 if tolerance is None else tolerance, 1e-300)
     in_range("The time limit", seconds, 0)
     with stopwatch() as elapsed:
-        if objective.horizon:
-            pomdp, objective = pomdp.unrolled(objective.horizon), Objective(objective.discount)
-        start, (below, actions) = pomdp.mdp.start, quick.blind(pomdp, objective)
-        above = quick.qmdp(pomdp, objective)
+
+        def share(part: float) -> float:
+            return max(_LEAST_SECONDS, part * (seconds - elapsed()))
+
+        if steps:
+            pomdp, objective = pomdp.unrolled(steps), Objective(objective.discount)
+        start, (below, actions) = pomdp.mdp.start, quick.blind(pomdp, objective, share(0.4), steps)
+        above = quick.qmdp(pomdp, objective, share(0.7), steps)
+        if tolerance is None:
+            tolerance = _usual_tolerance(pomdp, _EXACT if steps else DEFAULT_TOLERANCE, below @ start, above @ start)
         if method != "qmdp":
-            share = 1.0 if method == "fib" else 0.2
-            above = quick.informed(
-                pomdp, objective.discount, above, tolerance / 100, time.perf_counter() + share * (seconds - elapsed())
-            )
+            limit = share(1.0 if method == "fib" else 0.2)
+            above = quick.informed(pomdp, objective.discount, above, tolerance / 100, limit)
         lower, upper = float((below @ start).max()), float((above @ start).max())
         if method in ("qmdp", "fib"):
             note = f"The policy acts on the optimistic values of {method}. The lower bound is that of acting blindly."
@@ -80,6 +85,12 @@ def solve(
             lambda: seconds - elapsed(),
             on_bounds,
         )
+
+
+def _usual_tolerance(pomdp: POMDP, share: float, below: Floats, above: Floats) -> float:
+    """It shrinks with small rewards or values, and grows where rounding would hide it."""
+    size = max(abs(below.max()), abs(above.max()))
+    return max(share * min(unit_of_rewards(pomdp.mdp.reward), unit_of(size)), _RELATIVE * size)
 
 
 def _search(

@@ -10,15 +10,17 @@ from collections.abc import Callable
 import numpy as np
 
 from ...core.arrays import Floats, Ints
-from ...core.errors import InputError
+from ...core.errors import UnboundedError
 from .answer import Answer
-from .graph import Graph
+from .graph import Graph, component
 from .problem import Problem
 from .search import Effort, Search
 
 
 def solve_average(problem: Problem, tolerance: float, effort: Effort, label: Callable[[int], str] = str) -> Answer:
-    """Raises `InputError` if the best gain depends on the start."""
+    """Raises `UnboundedError` if the best gain depends on the start."""
+    if len(problem.ends):
+        return _among_those_that_act(problem, tolerance, effort, label)
     answer = _enclose(problem, tolerance, effort, label)
     if answer.error_bound <= tolerance or effort.spent:
         return answer
@@ -28,6 +30,19 @@ def solve_average(problem: Problem, tolerance: float, effort: Effort, label: Cal
     gain = Answer.between(0.0, below.gains - below.error_bound, above.gains + above.error_bound, below.choice)
     refined = Answer(answer.values + below.values, below.choice, gain.error_bound, gains=gain.values)
     return min(answer, refined, key=lambda one: one.error_bound)
+
+
+def _among_those_that_act(problem: Problem, tolerance: float, effort: Effort, label: Callable[[int], str]) -> Answer:
+    """A state with no action is never entered, since no episode ends. It gets no value."""
+    live, part = component(Graph.of(problem), np.arange(len(problem.reward)), np.empty(problem.size, np.int32))
+    found = solve_average(part, tolerance, effort, lambda state: label(int(live[state])))
+    values, gains, choice = (
+        np.full(problem.size, np.nan),
+        np.full(problem.size, np.nan),
+        np.full(problem.size, -1, np.int32),
+    )
+    values[live], gains[live], choice[live] = found.values, found.gains, found.choice
+    return Answer(values, choice, found.error_bound, gains=gains)
 
 
 def _enclose(problem: Problem, tolerance: float, effort: Effort, label: Callable[[int], str]) -> Answer:
@@ -53,7 +68,7 @@ def _refuse_several_gains(search: Search, rounding: float, label: Callable[[int]
     rich, at_least = _best_class(graph.closed_classes(graph.chosen(search.choice)), change)
     poor, at_most = _best_class(graph.closed_classes(np.ones(len(graph.owner), bool)), -change)
     if at_least + at_most > 2 * rounding:
-        raise InputError(
+        raise UnboundedError(
             f"The best long-run average depends on the start: from state {label(rich)!r} it is better than from "
             f"{label(poor)!r}, which cannot get there. Solve the parts separately, or use a discount."
         )

@@ -1,6 +1,7 @@
 """Solving (I - discount P) x = right for a policy's chain, by whichever way is cheapest."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,16 +15,22 @@ _MAX_FACTORED = 2_000_000
 _STRANDS = 2
 _FEW_SWEEPS = 10
 _PROGRESS = 0.1
+_CAUTION = 3.0
+
+
+class _OutOfTime(Exception):
+    """Stops SciPy's iteration."""
 
 
 class Solver:
     """Serves one policy after another, and remembers which ways were too slow.
 
     It eliminates when that is cheap. Otherwise it gives Gauss-Seidel, and then BiCGSTAB, a share of what
-    elimination would cost. Costs are rough counts of nanoseconds.
+    elimination would cost. Costs are rough counts of nanoseconds, and `left` gives the seconds that remain.
     """
 
-    def __init__(self, chain: Chain, discount: float, endless: bool, relaxes: bool) -> None:
+    def __init__(self, chain: Chain, discount: float, endless: bool, relaxes: bool, left: Callable[[], float]) -> None:
+        self._left = left
         self._chain, self.discount, self._endless = chain, discount, endless
         self._relaxes, self._iterates = relaxes, True
         self._width: int | None = None
@@ -47,6 +54,8 @@ class Solver:
                 return x
             self._width = max(below, above) if max(below, above) ** 2 <= 4 * size else self._narrowest()
         factored = size * (170 + 0.04 * self._width**2) if size <= _MAX_FACTORED else math.inf
+        # Elimination cannot be stopped, so it is begun only if it is sure to end in time.
+        banded, factored = (cost if _CAUTION * cost < 1e9 * self._left() else math.inf for cost in (banded, factored))
         budget = min(banded, factored) / sweep
         if self._relaxes:
             if flux * min(budget, 2000) > 2:
@@ -55,9 +64,9 @@ class Solver:
             if self._relax(right, x, directions, reduction, int(min(budget / 4, 300))) <= progress:
                 return x
             self._relaxes = budget > 400
-        if self._iterates and budget > 1000:
+        if budget == math.inf or (self._iterates and budget > 1000):
             x, solved = self._krylov(right, reduction, int(min(budget / 10, 1000)))
-            if solved or budget == math.inf:
+            if solved or budget == math.inf or _CAUTION * budget * sweep > 1e9 * self._left():
                 self._relaxes &= not solved
                 return x
             self._iterates = False
@@ -68,7 +77,7 @@ class Solver:
         scale, shrunk = np.abs(right).max() or 1.0, 1.0
         for count in range(sweeps):
             shrunk = _relax(self._chain, self.discount, right, x, directions[count % len(directions)]) / scale
-            if shrunk <= reduction:
+            if shrunk <= reduction or self._left() <= 0:
                 break
         return shrunk
 
@@ -93,11 +102,19 @@ class Solver:
         constant: Any = relaxed(zero + 1, zero) if self._endless else 0.0
         operator = LinearOperator((len(right),) * 2, lambda x: x - relaxed(zero, x) + x.mean() * constant, dtype=float)
         scale = np.abs(right).max() or 1.0
-        with np.errstate(all="ignore"):
-            x, status = bicgstab(operator, relaxed(right / scale, zero), rtol=max(reduction / 10, 1e-12), maxiter=steps)
+        limits = {"rtol": max(reduction / 10, 1e-12), "maxiter": steps, "callback": self._stop_if_late}
+        try:
+            with np.errstate(all="ignore"):
+                x, status = bicgstab(operator, relaxed(right / scale, zero), **limits)
+        except _OutOfTime:  # Part way, its answer can be far worse than none.
+            return zero, False
         if not np.isfinite(x).all():
             return zero, False
         return scale * (x + x.mean() / (1 - self.discount) if self._endless else x), status == 0
+
+    def _stop_if_late(self, x: Floats) -> None:
+        if self._left() <= 0:
+            raise _OutOfTime
 
     def _matrix(self) -> Any:
         from scipy import sparse

@@ -3,16 +3,14 @@
 import dataclasses
 import functools
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from ...core.arrays import Flags, Floats, Ints
+from ...core.arrays import Flags, Floats, Ints, sums
 from ...core.errors import InputError, UnboundedError, some, unknown
 from ...core.objective import Kind, Objective
-from ...core.options import in_range
 from ...envs.model import MDP
 from ..policy import Policy
 from .answer import Answer
@@ -21,12 +19,9 @@ from .discounted import solve_discounted
 from .graph import Graph, component, members
 from .horizon import evaluate_horizon, solve_horizon
 from .problem import Problem
-from .search import Effort, Evaluation
+from .search import Effort, Evaluation, limited_effort
+from .tolerance import to_tolerance
 from .total import solve_total
-
-DEFAULT_TOLERANCE = 1e-6
-# With no tolerance stated, values so large that 1e-6 is lost in rounding are solved to this relative error.
-_DEFAULT_RELATIVE = 1e-11
 
 _ENDLESS: tuple[Kind, ...] = ("discounted", "total", "average")
 METHODS: dict[str, tuple[Evaluation, tuple[Kind, ...]]] = {
@@ -90,8 +85,12 @@ def plan(
     method: str = "auto",
     tolerance: float | None = None,
     time_limit: float | None = None,
+    needs_start: bool = True,
 ) -> Plan:
-    """The optimal values and a policy whose own values are within twice the error bound of them."""
+    """The optimal values and a policy whose own values are within twice the error bound of them.
+
+    If it `needs_start`, having no finite total from the start is an error.
+    """
     name = _INITIALS.get(method, method.replace("_", "-"))
     if name not in METHODS:
         raise unknown("method", method, METHODS)
@@ -99,21 +98,21 @@ def plan(
     if objective.kind not in kinds:
         fitting = (other for other, (_, its) in METHODS.items() if objective.kind in its)
         raise InputError(f"{name} cannot solve for this objective ({objective}). These can: {some(fitting)}.")
-    if time_limit is not None:
-        in_range("The time limit", time_limit, 0)
-    aim = _aim(tolerance)
-    effort = Effort(evaluation, math.inf if time_limit is None else time.perf_counter() + time_limit)
     problem = _problem(model, objective)
-    if objective.horizon:
-        answer = solve_horizon(problem, objective.horizon, objective.discount, effort)
-    elif objective.average:
-        answer = solve_average(problem, aim, effort, model.states.label)
-    elif objective.discount < 1:
-        answer = solve_discounted(problem, objective.discount, aim, effort)
-    else:
-        answer = solve_total(problem, aim, effort, model.states.label)
-    found = Plan(model, objective, answer, effort.iterations, _converged(answer, tolerance))
-    if math.isnan(found.start_value):
+
+    def solve(aim: float) -> Answer:
+        if objective.horizon:
+            return solve_horizon(problem, objective.horizon, objective.discount, effort)
+        if objective.average:
+            return solve_average(problem, aim, effort, model.states.label)
+        if objective.discount < 1:
+            return solve_discounted(problem, objective.discount, aim, effort)
+        return solve_total(problem, aim, effort, model.states.label)
+
+    with limited_effort(evaluation, time_limit) as effort:
+        answer, converged = to_tolerance(solve, problem.reward, tolerance, effort)
+    found = Plan(model, objective, answer, effort.iterations, converged)
+    if needs_start and math.isnan(found.start_value):
         raise UnboundedError(
             f"The total is unbounded: from state {_first_lost(found)!r} every policy may go on losing for ever. "
             "Use a discount below 1, a horizon or the long-run average."
@@ -121,25 +120,33 @@ def plan(
     return found
 
 
-def evaluate(model: MDP, objective: Objective, policy: Policy, tolerance: float | None = None) -> Plan:
+def evaluate(
+    model: MDP, objective: Objective, policy: Policy, tolerance: float | None = None, time_limit: float | None = None
+) -> Plan:
     """The values of `policy`. They are NaN where it may never end, or may meet a state that it does not cover."""
-    aim, effort = _aim(tolerance), Effort()
     problem = _problem(model, objective)
     policy.check_steps(objective)
     weights = functools.lru_cache(1)(lambda step: policy.weights(model, step))
-    stranded = _stranded(model, problem, policy, weights, objective.horizon)
-    if objective.horizon:
-        answer = evaluate_horizon(problem, lambda t: weights(t % policy.steps), objective.horizon, objective.discount)
-    else:
-        chain = problem.following(weights(0) * ~stranded[problem.owner])
+    stranded = (
+        _stranded(model, problem, policy, weights(0), objective.horizon)
+        if policy.steps == 1
+        else _stranded_in_time(model, problem, policy, weights)
+    )
+    chain = problem if objective.horizon else problem.following(weights(0) * ~stranded[problem.owner])
+
+    def solve(aim: float) -> Answer:
+        if objective.horizon:
+            return evaluate_horizon(problem, lambda t: weights(t % policy.steps), objective.horizon, objective.discount)
         if objective.average:
-            answer = _chain_average(chain, aim, effort)
-        elif objective.discount < 1:
-            answer = solve_discounted(chain, objective.discount, aim, effort)
-        else:
-            answer = solve_total(chain, aim, effort)
+            return _chain_average(chain, aim, effort)
+        if objective.discount < 1:
+            return solve_discounted(chain, objective.discount, aim, effort)
+        return solve_total(chain, aim, effort)
+
+    with limited_effort("auto", time_limit) as effort:
+        answer, converged = to_tolerance(solve, problem.reward, tolerance, effort)
     answer = dataclasses.replace(answer, values=np.where(stranded, np.nan, answer.values))
-    return Plan(model, objective, answer, effort.iterations, _converged(answer, tolerance))
+    return Plan(model, objective, answer, effort.iterations, converged)
 
 
 def require_value(found: Plan, who: str) -> None:
@@ -151,15 +158,33 @@ def require_value(found: Plan, who: str) -> None:
         )
 
 
-def _stranded(
-    model: MDP, problem: Problem, policy: Policy, weights: Callable[[int], Floats], horizon: int | None
-) -> Flags:
+def _stranded_in_time(model: MDP, problem: Problem, policy: Policy, weights: Callable[[int], Floats]) -> Flags:
+    """As `_stranded`, for a policy that depends on the step: a gap matters only if it can be met at its own step."""
+    owner, moves = problem.owner, problem.paying(np.zeros(len(problem.reward)))
+    stranded = np.zeros(problem.size, bool)
+    for step in reversed(range(policy.steps)):
+        leads_there = (
+            sums(owner, weights(step) * moves.q_values(1.0 * stranded, 1.0), problem.size) > 0
+            if stranded.any()
+            else False
+        )
+        stranded = _gaps(problem, weights(step)) | leads_there
+    reached = np.pad(model.start > 0, (0, problem.size - len(model.start)))
+    for step in range(policy.steps if (stranded & reached).any() else 0):
+        if (met := reached & _gaps(problem, weights(step))).any():
+            raise InputError(policy.complaint(int(met.argmax()), model.description))
+        taken = np.repeat(reached[owner] & (weights(step) > 0), np.diff(problem.first_outcome))
+        reached = np.bincount(problem.next_state[taken], minlength=problem.size) > 0
+    return stranded
+
+
+def _gaps(problem: Problem, weights: Floats) -> Flags:
+    return (np.diff(problem.first_pair) > 0) & (sums(problem.owner, weights, problem.size) < 1 - 1e-9)
+
+
+def _stranded(model: MDP, problem: Problem, policy: Policy, weights: Floats, horizon: int | None) -> Flags:
     """The states that can lead to one for which the policy has no legal action. Raises if the start can."""
-    owner, needs_action = problem.owner, np.diff(problem.first_pair) > 0
-    gaps, used = np.zeros(problem.size, bool), np.zeros(len(owner), bool)
-    for step in range(policy.steps):
-        gaps |= needs_action & (np.bincount(owner, weights(step), problem.size) < 1 - 1e-9)
-        used |= weights(step) > 0
+    gaps, used = _gaps(problem, weights), weights > 0
     if not gaps.any():
         return gaps
     graph = Graph.of(problem)
@@ -198,26 +223,12 @@ def _chain_average(chain: Problem, tolerance: float, effort: Effort) -> Answer:
 
 def _problem(model: MDP, objective: Objective) -> Problem:
     problem = Problem.of(model)
-    if objective.average and len(problem.ends):
-        raise InputError(
+    if objective.average and model.terminal is not None:
+        raise UnboundedError(
             f"Episodes of {model.name} can end, so it has no long-run average. Use discount 1 for the total, or "
             "replace its terminal transitions by ones that lead back to the start."
         )
     return problem
-
-
-def _aim(tolerance: float | None) -> float:
-    if tolerance is None:
-        return DEFAULT_TOLERANCE
-    in_range("The tolerance", tolerance, 1e-300)
-    return tolerance
-
-
-def _converged(answer: Answer, tolerance: float | None) -> bool:
-    if answer.error_bound <= _aim(tolerance):
-        return True
-    scale = np.nanmax(np.abs(answer.values if answer.gains is None else answer.gains))
-    return tolerance is None and bool(answer.error_bound <= _DEFAULT_RELATIVE * scale)
 
 
 def _first_lost(found: Plan) -> str:

@@ -3,9 +3,9 @@
 Value iteration, modified policy iteration and policy iteration differ only in how far they evaluate.
 """
 
+import contextlib
 import functools
 import math
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
@@ -15,7 +15,9 @@ import numpy as np
 from ...core.arrays import Array, Floats, Ints, signed, small, unsigned
 from ...core.errors import InputError
 from ...core.kernels import kernel
+from ...core.options import in_range
 from ...core.threads import spread
+from ...core.timing import stopwatch
 from .chain import Chain, sweep, sweep_repeatedly
 from .linear import Solver
 from .problem import AHEAD, EPSILON, Problem, rounding
@@ -38,16 +40,28 @@ class Effort:
     """How to iterate and for how long. It counts the iterations of all the searches that share it."""
 
     evaluation: Evaluation = "auto"
-    deadline: float = math.inf
+    left: Callable[[], float] = lambda: math.inf
+    """The seconds that remain."""
     iterations: int = 0
 
     @property
     def late(self) -> bool:
-        return time.perf_counter() >= self.deadline
+        return self.left() <= 0
 
     @property
     def spent(self) -> bool:
         return self.iterations >= MAX_ITERATIONS or self.late
+
+
+@contextlib.contextmanager
+def limited_effort(evaluation: Evaluation, seconds: float | None) -> Iterator[Effort]:
+    """Its time runs from now, and stands still while kernels are compiled."""
+    if seconds is None:
+        yield Effort(evaluation)
+        return
+    in_range("The time limit", seconds, 0)
+    with stopwatch() as elapsed:
+        yield Effort(evaluation, lambda: seconds - elapsed())
 
 
 class Residual(NamedTuple):
@@ -97,7 +111,11 @@ class Search:
     @functools.cached_property
     def _solver(self) -> Solver:
         return Solver(
-            self._chain, 1 - _FIRST_LEAK if self._averaging else self.discount, not len(self.ends), not self._averaging
+            self._chain,
+            1 - _FIRST_LEAK if self._averaging else self.discount,
+            not len(self.ends),
+            not self._averaging,
+            self._effort.left,
         )
 
     def run(self, wanted: float) -> Iterator[Residual]:
@@ -176,7 +194,7 @@ class Search:
         chain.follow(self.problem, self.choice)
         size, work = len(self.values), len(chain.probability)
         allowed, done, repeats = 3 * width, 0, 1
-        while done < _MOST_SWEEPS:
+        while done < _MOST_SWEEPS and not self._effort.late:
             arguments = chain, self.discount, damping, self.values, self.backed
             if repeats > 1:
                 low, high = sweep_repeatedly(repeats, *arguments)

@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ...core.arrays import Flags, Floats, Ints
-from ...core.errors import UnboundedError
+from ...core.errors import BellmeshError, UnboundedError
 from .answer import Answer
 from .average import solve_average
 from .graph import Graph, component, members
@@ -93,15 +93,15 @@ def _refuse_gainful_cycles(graph: Graph, effort: Effort, label: Callable[[int], 
         if reward[pairs].min() < 0:
             part = component(graph, pairs, numbering)[1]
             best = solve_average(
-                part,
-                1e-12 * np.abs(reward[pairs]).max(),
-                dataclasses.replace(effort, evaluation="auto", deadline=np.inf),
+                part, 1e-12 * np.abs(reward[pairs]).max(), dataclasses.replace(effort, evaluation="auto")
             )
             assert best.gains is not None
             gain, doubt = best.gains[0], best.error_bound
         if gain > doubt:
             raise UnboundedError(f"The total is unbounded: from state {where} a policy can gain for ever. {advice}")
         if gain >= -doubt:
+            if effort.late:
+                raise BellmeshError("The time limit passed before the total was known to be finite.")
             raise UnboundedError(
                 f"The total is not defined: from state {where} a policy can go on for ever with gains and losses "
                 f"that cancel without settling. {advice}"
