@@ -96,6 +96,8 @@ class Estimate:
     """For drawing: the lowest and highest continuous observations that matter."""
     value_function: Any = None
     """For drawing: a function from an array of observations to their values."""
+    notes: tuple[str, ...] = ()
+    """What the result must say about it, such as any fallback."""
 
     @classmethod
     def greedy(cls, q: Floats, visits: Floats) -> "Estimate":
@@ -122,6 +124,7 @@ class Uncertainty:
     """The ends of a 95% credible interval for the value."""
     probability_best: Floats | None = None
     """By state and action."""
+    notes: tuple[str, ...] = ()
 
 
 def rms_error(estimate: Estimate, truth: Floats) -> float:

@@ -8,8 +8,9 @@ from typing import Annotated, Any, TypeAlias, TypeVar, overload
 
 import numpy as np
 
+from ..core.archives import require
 from ..core.arrays import Array, Arrays, prefixed, under
-from ..core.errors import InputError
+from ..core.errors import DamagedError, InputError, some
 from ..core.kernels import with_defaults
 from .pooling import pooled
 
@@ -30,6 +31,8 @@ Derived: TypeAlias = Annotated[Array, Role.DERIVED]
 Kept: TypeAlias = Annotated[Array, Role.KEPT]
 Scratch: TypeAlias = Annotated[Array, Role.SCRATCH]
 
+GROWS = "Beside a role: `grown` may make the array longer."
+
 _SHARED = Role.SUMMED, Role.AVERAGED, Role.DERIVED
 
 
@@ -37,6 +40,7 @@ def declare_roles(cls: Any) -> Any:
     hints = typing.get_type_hints(cls, include_extras=True)
     marks = {name: getattr(hint, "__metadata__", ()) for name, hint in hints.items()}
     cls.__roles__ = {name: mark for name in marks for mark in marks[name] if isinstance(mark, Role)}
+    cls.__growing__ = [name for name in marks if GROWS in marks[name]]
     return cls
 
 
@@ -96,6 +100,50 @@ def load(node: T, arrays: Arrays) -> T:
         elif _is_part(value):
             replaced[name] = load(value, under(f"{name}.", arrays))
     return node._replace(**replaced)  # type: ignore[attr-defined,no-any-return]
+
+
+def restore(node: T, stored: Arrays, arrays_of: Callable[[Any], Arrays]) -> T:
+    """`load` arrays from a file. They must be just the learner's `shared` or `kept` ones, and of their shapes.
+
+    Compiled code checks no bounds, and an array that was left out would silently keep its first value.
+    """
+    own = arrays_of(node)
+    require(stored, own)
+    if extra := sorted(stored.keys() - own.keys()):
+        raise DamagedError(f"The saved state has {some(map(repr, extra))}, which this learner lacks.")
+    growing = set(_growing(node))
+    for name, array in own.items():
+        first = int(name in growing)
+        if stored[name].dtype != array.dtype or stored[name].shape[first:] != array.shape[first:]:
+            saved = f"{stored[name].dtype} {stored[name].shape}"
+            raise DamagedError(f"The saved array {name!r} is {saved}, and this learner's {array.dtype} {array.shape}.")
+    return load(node, stored)
+
+
+def warm_start(node: T, stored: Arrays) -> T:
+    """`restore` what a learner with other options has learned. Only a part that `explores` may be new to it."""
+    own, exploring = shared(node), tuple(_exploring(node))
+    taken = {name: stored[name] for name in own.keys() & stored.keys()}
+    for name, array in own.items():
+        if name.startswith(exploring) and (name not in taken or taken[name].shape != array.shape):
+            taken[name] = array
+    return restore(node, taken, shared)
+
+
+def _growing(node: Any, prefix: str = "") -> Iterator[str]:
+    """The arrays whose length may have changed. A user's `grown` may change any."""
+    if hasattr(node, "grown") and not node.grown.__module__.startswith("bellmesh."):
+        yield from (path for path, _, _ in _arrays(node, prefix))
+    yield from (prefix + name for name in node.__growing__)
+    for name, value in _fields(node):
+        if _is_part(value):
+            yield from _growing(value, f"{prefix}{name}.")
+
+
+def _exploring(node: Any, prefix: str = "") -> Iterator[str]:
+    for name, value in _fields(node):
+        if _is_part(value):
+            yield from [f"{prefix}{name}."] if hasattr(value, "explores") else _exploring(value, f"{prefix}{name}.")
 
 
 def change(node: Any, base: Arrays) -> Arrays:

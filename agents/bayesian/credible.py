@@ -2,21 +2,25 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator
 
 import numpy as np
 from scipy.special import ndtri
 
 from ...core.arrays import Flags, Floats
-from ...core.errors import InputError
+from ...core.errors import UnboundedError
+from ...core.timing import stopwatch
 from ...envs.model import MDP
 from ..learner import Task, Uncertainty
-from ..planning.planner import plan
+from ..parts.estimated import estimate_of, optimum
 
 Z_95 = float(ndtri(0.975))
 _MOST_DRAWS, _FEWEST_DRAWS = 399, 39
 _WORK = 4_000_000
 _SECONDS_A_DRAW = 2.0
+# Stands for infinity, between which and a number no quantile can be interpolated.
+_FAR = 1e300
 
 
 def draws_for(size: int) -> int:
@@ -25,19 +29,40 @@ def draws_for(size: int) -> int:
 
 
 def from_models(models: Iterator[MDP | None], task: Task, entries: int) -> Uncertainty | None:
-    """From the optimal values of draws. None if most have no solution."""
-    values, wins, count = [], np.zeros(task.shape), draws_for(entries)
+    """From the optimal values of draws. None if nothing has been seen.
+
+    A draw that has no solution, or is not solved in time, could lie on either side, and counts on both. Leaving it
+    out would narrow the interval just where the doubt is greatest.
+    """
+    lows, highs, wins, count = [], [], np.zeros(task.shape), draws_for(entries)
+    unsolved, limit = 0, None
     for model in itertools.islice(models, count):
-        with contextlib.suppress(InputError):
-            if model is not None:
-                found, q = plan(model, task.objective, time_limit=_SECONDS_A_DRAW), np.full(task.shape, -np.inf)
-                q[model.pair_state, model.action] = found.q_values()
-                values.append(np.where(np.diff(model.first_pair) > 0, found.values, np.nan))
-                wins += _best(q)
-    if 2 * len(values) < count:
-        return None
-    low, high = np.quantile(values, [0.025, 0.975], axis=0, method="weibull")
-    return Uncertainty(low, high, _shares(wins))
+        if model is None:
+            return None
+        values = np.full(model.states.size, np.nan)
+        with stopwatch() as elapsed, contextlib.suppress(UnboundedError):  # Its values stay unknown, and are counted.
+            if (found := optimum(model, task.objective, limit)).converged:
+                solved = estimate_of(found)
+                values, wins = np.asarray(solved.values), wins + _best(np.asarray(solved.q))
+        limit = limit or max(_SECONDS_A_DRAW, 4 * elapsed())
+        is_unknown = np.isnan(values) & (np.diff(model.first_pair) > 0)
+        lows.append(np.where(is_unknown, -_FAR, values))
+        highs.append(np.where(is_unknown, _FAR, values))
+        unsolved += is_unknown.any()
+    ends = np.array([np.quantile(side, q, axis=0, method="weibull") for side, q in ((lows, 0.025), (highs, 0.975))])
+    is_open = (np.abs(ends) > math.sqrt(_FAR)).any(axis=0)
+    notes = ()
+    if unsolved:
+        notes = (
+            f"{unsolved} of {count} draws from the posterior had no finite solution, or none was found in time. "
+            + (
+                f"So {np.count_nonzero(is_open):,} of the states have no interval."
+                if is_open.any()
+                else "The intervals allow for any value of those."
+            ),
+        )
+    low, high = np.where(is_open, np.nan, ends)
+    return Uncertainty(low, high, _shares(wins * ~is_open[:, None]), notes)
 
 
 def from_gaussians(mean: Floats, deviation: Floats, is_known: Flags, seed: int) -> Uncertainty:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from ...core.arrays import Flags, Floats, Ints, sums
-from ...core.errors import InputError
+from ...core.errors import UnboundedError
 from ...core.intervals import Interval
 from ...envs.model import MDP
 from ..planning import planner
@@ -21,6 +21,10 @@ _MOST_DRAWS, _FEWEST_DRAWS, _WORK = 120, 12, 3_000_000
 # A policy with more than this share of its steps outside the log is given no number.
 _MOST_UNKNOWN = 0.5
 _ROUGHLY = 1e-3
+_NO_CHOICE = (
+    "The log's model has no finite best policy for this objective, so the fallback may be kept. Use a discount."
+)
+_NO_REDRAW = "{} of {} draws had no finite best policy, so the gain from choosing on noise may be understated."
 UNKNOWN = Interval(math.nan, math.nan, math.nan)
 
 
@@ -61,6 +65,7 @@ class Improvement:
     gain: Worth
     probability_best: Floats
     is_supported: Flags
+    notes: tuple[str, ...]
 
 
 def improve(
@@ -76,6 +81,7 @@ def improve(
     weights = chooser.choose(model.reward, evidence.doubt(safe.worth(model.reward).values))
     doubt = evidence.doubt(evidence.following(weights).worth(model.reward).values)
     own = evidence.following(weights := chooser.choose(model.reward, doubt))
+    failed = chooser.failures
     noise = rng.standard_normal((int(np.clip(_WORK // len(model.next_state), _FEWEST_DRAWS, _MOST_DRAWS)), len(doubt)))
     value = _worth(own, noise)
     other = _worth(safe, noise) if compares else value
@@ -101,6 +107,7 @@ def improve(
         gain,
         np.divide(wins, votes, out=np.full(len(wins), np.nan), where=votes > 0),
         is_supported,
+        (_NO_CHOICE,) if failed else (_NO_REDRAW.format(chooser.failures, len(luck)),) * bool(chooser.failures),
     )
 
 
@@ -137,6 +144,8 @@ class _Chooser:
     def __init__(self, evidence: Evidence, safe: Chain, is_supported: Flags, caution: float) -> None:
         model, mixed = evidence.model, safe.model
         self._evidence, self._safe, self._caution = evidence, safe, caution
+        self.failures = 0
+        """How many times there was no best choice, so that the fallback was kept."""
         self._pairs: Ints = np.flatnonzero(is_supported & (safe.weights < 1))
         owner = np.append(np.arange(model.states.size), model.pair_state[self._pairs])
         self._order = np.argsort(owner, kind="stable")
@@ -172,7 +181,8 @@ class _Chooser:
                     tolerance=_ROUGHLY * float(np.abs(menu).max() + 1e-290),
                 ).actions
             ]
-        except InputError:  # With discount 1, noise can make a loop seem to pay for ever.
+        except UnboundedError:  # With discount 1, noise can make a loop seem to pay for ever.
+            self.failures += 1
             return fallback
         weights = fallback * (picked < model.states.size)[owner]
         weights[pairs[picked[picked >= model.states.size] - model.states.size]] = 1.0

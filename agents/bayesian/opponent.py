@@ -13,7 +13,7 @@ from ...core.options import in_range
 from ...core.streams import Stream, Use, spawn
 from ...envs.model import MDP
 from ..learner import Estimate, Task, Transition, Uncertainty, learner
-from ..parts.counts import solution_of
+from ..parts.estimated import solution_of
 from ..parts.exploration import Exploring
 from ..planning.problem import Problem
 from ..state import Kept, Scratch, Summed
@@ -79,6 +79,9 @@ class BayesianOpponent(NamedTuple):
     def begin(self, lane: int) -> None:
         self.planner.age[lane] = 0
 
+    def catch_up(self, lane: int, steps: int, taken: int) -> None:
+        self.planner.age[lane] = steps
+
     def act(self, lane: int, state: int, legal: Any, rng: Stream) -> Any:
         if self.planner.is_due(lane):
             self.imagine(self.sketch, rng, True)
@@ -130,7 +133,7 @@ class BayesianOpponent(NamedTuple):
 
     def estimate(self, task: Task) -> Estimate:
         own, game = _by_state(task), task.known
-        found = solution_of(next(self.models(task, False)), own, np.ones(own.shape), np.zeros(own.shape))
+        found = solution_of(next(self.models(task, False)), own, np.ones(own.shape))
         weights = self.seen + self.mass * self.overall / self.overall.sum()
         opponent = {
             game.rules.states.label(state): dict(
@@ -143,11 +146,14 @@ class BayesianOpponent(NamedTuple):
             self.spread(found.actions, -1),
             self.spread(found.q),
             details={"opponent": opponent},
+            notes=found.notes,
         )
 
     def uncertainty(self, task: Task) -> Uncertainty | None:
         found = credible.from_models(self.models(task, True), _by_state(task), len(self.target))
-        return found and Uncertainty(*map(self.spread, vars(found).values()))
+        return found and Uncertainty(
+            *map(self.spread, (found.low, found.high, found.probability_best)), notes=found.notes
+        )
 
     def spread(self, by_state: Any, axis: int = 0) -> Any:
         """The same for each observation of a state."""

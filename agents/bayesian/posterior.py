@@ -1,19 +1,19 @@
 """A posterior over models: Dirichlet transitions and Normal-Gamma rewards."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Floats, Seeds
+from ...core.arrays import Arrays, Seeds, under
 from ...core.kernels import kernel
 from ...core.streams import Stream, Use, spawn
 from ...envs.model import MDP
 from ..learner import Task, Transition
 from ..parts.counts import NONE, SAME_PAIR, TARGET, Counts
 from ..parts.limits import RewardRange
-from ..state import Kept, Scratch, Summed, part
+from ..state import Derived, Kept, Scratch, part
 from .prior import Believing, Expected
 from .sketch import Sketch
 
@@ -32,7 +32,8 @@ class Posterior(NamedTuple):
     """
 
     counts: Counts
-    squares: Summed
+    squares: Derived
+    """The sum of the squared rewards of each state and action."""
     rewards: RewardRange
     expected: Expected
     levels: Kept
@@ -185,8 +186,16 @@ class Posterior(NamedTuple):
             into.weight[used + rng.below(atoms)] += 1e-290
         return int(used + atoms)
 
-    def mean_rewards(self) -> Floats:
-        return self.counts.reward / np.maximum(self.counts.visits, 1e-300)
+    def change(self, base: Arrays) -> Arrays:
+        """As for the counts: what was added to the part of the old sums that has not been forgotten."""
+        added = (self.squares - self.counts.faded * base["squares"]).ravel()
+        return {"squares.index": (index := np.flatnonzero(added)), "squares.by": added[index, None]}
+
+    def merge(self, changes: Sequence[Arrays]) -> "Posterior":
+        self.squares[:] *= self.counts.faded_by([under("counts.", one) for one in changes])
+        for one in changes:
+            self.squares.reshape(-1)[one["squares.index"]] += one["squares.by"][:, 0]
+        return self
 
     def mean_model(self, task: Task) -> MDP | None:
         """What the data and any prior model point to, with no allowance for what has not been seen."""

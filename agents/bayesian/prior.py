@@ -7,6 +7,7 @@ import numpy as np
 
 from ...core.arrays import Array, read_only
 from ...core.errors import InputError
+from ...core.objective import MAX_REWARD
 from ...core.options import in_range
 from ...envs.model import MDP
 from ..learner import Task
@@ -37,7 +38,8 @@ class Believing:
         """With NaN for those left out."""
         for name in ("mass", "reward_scale", "reward_noise", "noise_strength", "strength"):
             if (value := getattr(self, name)) is not None:
-                in_range(name, value, 1e-9)
+                in_range(name, value, 1 / MAX_REWARD if name.startswith("reward") else 1e-9, MAX_REWARD)
+        in_range("reward_mean", self.reward_mean or 0, -MAX_REWARD, MAX_REWARD)
         stated = self.mass, self.reward_mean, self.reward_scale, self.reward_noise, self.noise_strength
         return tuple(np.nan if value is None else float(value) for value in stated)
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from ...core.options import in_range
 from ...core.streams import Stream
 from ..learner import Estimate, Needs, Task, Transition, Uncertainty, learner
-from ..parts.counts import solution_of
+from ..parts.estimated import solution_of
 from ..parts.exploration import Exploring
 from . import credible
 from .posterior import Posterior
@@ -22,6 +22,9 @@ class ModelBased:
 
     def begin(self: Any, lane: int) -> None:
         self.planner.age[lane] = 0
+
+    def catch_up(self: Any, lane: int, steps: int, taken: int) -> None:
+        self.planner.age[lane] = steps
 
     def prepare(self: Any, lane: int, state: int, legal: Any, rng: Stream) -> None:
         self.posterior.counts.note_legal(state, legal)
@@ -46,9 +49,7 @@ class ModelBased:
         return self._replace(posterior=posterior, sketch=self.sketch.grown(posterior.entries()))
 
     def estimate(self: Any, task: Task) -> Estimate:
-        return solution_of(
-            self.posterior.mean_model(task), task, self.posterior.counts.visits, self.posterior.mean_rewards()
-        )
+        return solution_of(self.posterior.mean_model(task), task, self.posterior.counts.visits)
 
     def uncertainty(self: Any, task: Task) -> Uncertainty | None:
         return credible.from_models(self.posterior.models(task), task, self.posterior.entries())

@@ -1,6 +1,6 @@
 """A model in working space, and a planner that is quick to solve a new one."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ...envs.model import MDP
 from ...envs.sampling import MAX_TABLE
 from ..learner import Task, Transition
 from ..parts.limits import Budget
-from ..state import Kept, Scratch, part
+from ..state import GROWS, Kept, Scratch, part
 
 _SINCE, _STEPS, _EPISODIC = range(3)
 _HIGHEST_DISCOUNT = 0.999
@@ -27,9 +27,9 @@ class Sketch(NamedTuple):
     """Pair `p` has the entries from `first[p]` to `first[p + 1]`. Its reward is -inf if it is not legal."""
 
     first: Kept
-    target: Kept
+    target: Annotated[Kept, GROWS]
     """The state after the last one is the end of the episode."""
-    weight: Kept
+    weight: Annotated[Kept, GROWS]
     reward: Kept
     diffuse: Kept
     """The probability that is spread evenly over the first `targets`."""

@@ -151,7 +151,7 @@ class ADP(NamedTuple):
         _rebuild(self)
 
     def estimate(self, task: Task) -> Estimate:
-        return self.counts.solved(task, self.q)
+        return self.counts.solved(task)
 
 
 @kernel

@@ -22,6 +22,8 @@ class Seeker(NamedTuple):
     progress: Kept
     queue: Queue
 
+    explores = True
+
     @classmethod
     def of(cls, states: int) -> "Seeker":
         return cls(np.full(states, NONE, np.int32), np.zeros(states), np.array([NONE, 0, 1]), Queue.of(states))

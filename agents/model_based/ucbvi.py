@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.errors import InputError
+from ...core.kernels import kernel
 from ...core.options import in_range
 from ...core.streams import Stream
 from ...envs.sampling import MAX_TABLE
@@ -71,6 +72,9 @@ class UCBVI(NamedTuple):
             self.progress[_PLANS] += 1
             self.plan()
 
+    def catch_up(self, lane: int, steps: int, taken: int) -> None:
+        self.age[lane] = steps
+
     def act(self, lane: int, state: int, legal: Any, rng: Stream) -> Any:
         self.counts.note_legal(state, legal)
         return self.explore.choose(state, self.q[min(self.age[lane], len(self.q) - 1), state], legal, rng)
@@ -110,5 +114,16 @@ class UCBVI(NamedTuple):
     def grown(self, steps: int) -> "UCBVI":
         return self._replace(counts=self.counts.grown(steps))
 
+    def rebuild(self) -> None:
+        """Each worker has planned on its own counts. They all go on from a plan on the merged ones."""
+        (horizon, states, _), progress = self.q.shape, np.zeros(3, np.int64)
+        progress[_CURSOR], progress[_PLANS] = horizon * states, self.counts.visits.sum() // (horizon * self.replan)
+        _plan(self._replace(progress=progress, budget=self.budget._replace(seconds=0.0)))
+
     def estimate(self, task: Task) -> Estimate:
-        return self.counts.solved(task, self.q[0])
+        return self.counts.solved(task)
+
+
+@kernel
+def _plan(ucbvi: UCBVI) -> None:
+    ucbvi.plan()

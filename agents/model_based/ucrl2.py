@@ -137,7 +137,7 @@ class UCRL2(NamedTuple):
             _plan(self._replace(budget=self.budget._replace(seconds=0.0)))
 
     def estimate(self, task: Task) -> Estimate:
-        return self.counts.solved(task, self.q)
+        return self.counts.solved(task)
 
 
 @kernel

@@ -1,20 +1,18 @@
 """The transitions seen so far, in one keyed table whose size follows their number."""
 
-import contextlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from ...core.arrays import Array, Arrays, Floats, Ints, read_only, signed
-from ...core.errors import InputError
 from ...core.kernels import kernel
 from ...core.options import in_range
 from ...envs.building import from_transitions
 from ...envs.model import MDP
 from ..learner import Estimate, Task, Transition
-from ..planning.planner import plan
-from ..state import Derived, Summed, part
+from ..state import GROWS, Derived, Summed, part
+from .estimated import solution_of
 
 NONE = -1
 # The columns of `Counts.edges`. SAME_PAIR and SAME_TARGET link to the next edge of a list, or are NONE.
@@ -36,12 +34,12 @@ class Counts(NamedTuple):
     """The sum of the rewards of each state and action."""
     barred: Summed
     """Above 0 for an action that was seen to be illegal."""
-    edges: Derived
-    times: Derived
+    edges: Annotated[Derived, GROWS]
+    times: Annotated[Derived, GROWS]
     used: Derived
     of_pair: Derived
     of_target: Derived
-    slots: Derived
+    slots: Annotated[Derived, GROWS]
     """A hash table of edges, at most half full."""
     faded: Derived
     """The share of each pair's counts at the last merge that has not been forgotten."""
@@ -159,10 +157,15 @@ class Counts(NamedTuple):
             else np.ones(self.used[0])
         )
 
-    def merge(self, changes: Sequence[Arrays]) -> "Counts":
+    def faded_by(self, changes: Sequence[Arrays]) -> Floats:
+        """The share of each pair's old counts that none of the workers has forgotten."""
         faded = np.ones(self.visits.shape)
         for one in changes:
             faded.flat[one["pairs.index"]] *= 0.5 ** one["pairs.by"][:, -1]
+        return faded
+
+    def merge(self, changes: Sequence[Arrays]) -> "Counts":
+        faded = self.faded_by(changes)
         self.times[: self.used[0]] *= self._of_edges(faded)
         for column, name in enumerate(_TOTALS):
             getattr(self, name)[:] *= faded
@@ -175,9 +178,9 @@ class Counts(NamedTuple):
                 merged = merged.grown(1)
         return merged
 
-    def solved(self, task: Task, otherwise: Floats) -> Estimate:
+    def solved(self, task: Task) -> Estimate:
         """The exact solution of the estimated model, among the actions tried."""
-        return solution_of(self.model(task), task, self.visits, otherwise)
+        return solution_of(self.model(task), task, self.visits)
 
     def model(self, task: Task) -> MDP | None:
         """The model that the counts estimate, or None before any step.
@@ -202,18 +205,6 @@ class Counts(NamedTuple):
             states=task.shape[0],
             actions=task.shape[1],
         )
-
-
-def solution_of(model: MDP | None, task: Task, visits: Floats, otherwise: Floats) -> Estimate:
-    """Too few steps can leave a model with no solution. The action values `otherwise` are used then."""
-    with contextlib.suppress(InputError):
-        if model:
-            found, q = plan(model, task.objective), np.full(visits.shape, np.nan)
-            q[model.pair_state, model.action] = found.q_values()
-            return Estimate(
-                np.where(np.diff(model.first_pair) > 0, found.values, np.nan), found.actions, q, visits.sum(axis=1)
-            )
-    return Estimate.greedy(otherwise, visits)
 
 
 @kernel

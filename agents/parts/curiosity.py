@@ -38,6 +38,8 @@ class Curious(NamedTuple):
     discount: float
     by_error: bool
 
+    explores = True
+
     @classmethod
     def of(cls, task: Task, featuring: Featuring, inner: Any, weight: float, by_error: bool) -> "Curious":
         def values(columns: int, stepping: Stepping) -> Any:

@@ -13,6 +13,7 @@ import numpy as np
 
 from ...core.arrays import Floats, signed, unsigned
 from ...core.kernels import kernel
+from ...core.objective import MAX_REWARD
 from ...core.options import in_range
 from ...core.streams import Stream
 from ..approximate.features import TABLE, Featuring
@@ -65,6 +66,7 @@ class Exploring:
         epsilon = (0.0 if self.temperature is not None else usual) if self.epsilon is None else self.epsilon
         in_range("epsilon", epsilon, 0, 1)
         in_range("decay", decay, 0)
+        in_range("optimism", self.optimism, -MAX_REWARD, MAX_REWARD)
         schedule: Any = _Constant(1.0)
         if decay and is_table:
             schedule = _Decaying(np.zeros(task.shape[0]), np.ones(task.shape[0]), 1 / decay)
@@ -72,12 +74,12 @@ class Exploring:
             schedule = _Ageing(np.zeros(1), 1 / decay)
         rule: Any = EpsilonGreedy(schedule, float(epsilon))
         if is_softmax:
-            in_range("temperature", self.temperature or 0, 0)
+            in_range("temperature", self.temperature or 0, 0, MAX_REWARD)
             scale = (0.0, _RELATIVE_TEMPERATURE) if self.temperature is None else (float(self.temperature), 0.0)
             rule = Softmax(schedule, np.zeros(actions), float(epsilon), *scale)
         if self.curiosity is None:
             return rule
-        in_range("curiosity_weight", self.curiosity_weight, 0)
+        in_range("curiosity_weight", self.curiosity_weight, 0, MAX_REWARD)
         from .curiosity import Curious
 
         return Curious.of(task, featuring, rule, self.curiosity_weight, self.curiosity == "error")
@@ -163,6 +165,8 @@ class EpsilonGreedy(NamedTuple):
     schedule: Any
     epsilon: float
 
+    explores = True
+
     def choose(self, state: int, values: Floats, legal: Any, rng: Stream) -> tuple[int, float]:
         pick, coin = rng.halves()
         epsilon, best = self.epsilon * self.schedule.at(state), best_value(values, legal)
@@ -200,6 +204,8 @@ class Softmax(NamedTuple):
     temperature: float
     relative: float
     """Added to the temperature, as a multiple of the spread of the values."""
+
+    explores = True
 
     def coldness(self, state: int, values: Floats, legal: Any) -> float:
         worst = np.inf

@@ -3,19 +3,11 @@
 It runs as plain Python, which checks every index and spares compiling several hundred loops.
 """
 
-import json
-import os
-import subprocess
-import sys
-
-from helpers import SUPPORT
+from helpers import uncompiled
 
 
 def test_every_pairing_works_or_is_refused_up_front():
-    command = [sys.executable, SUPPORT / "pairings.py"]
-    done = subprocess.run(command, env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    outcomes = json.loads(done.stdout)
+    outcomes = uncompiled("pairings.py")
     # Only a step can show that episodes end, where there is no model.
     expected = "works", "These can: ", "An episode ended"
     assert {name: said for name, said in outcomes.items() if not any(text in said for text in expected)} == {}

@@ -7,35 +7,13 @@ import grpc
 import numpy as np
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from helpers import BELLMESH, Conversation, cli, served
+from helpers import BELLMESH, Caller, Conversation, cli, served
 
 import bellmesh
 from bellmesh.proto import agent_pb2 as pb
-from bellmesh.proto import agent_pb2_grpc as rpc
-from bellmesh.proto.environment_pb2 import DescribeRequest
 
 SHOP = {"state": "stock=0:3,day=1:2", "actions": "wait,order", "discount": 0.5}
 Code = grpc.StatusCode
-
-
-class Caller:
-    def __init__(self, address):
-        self.channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
-        self.stub = rpc.AgentStub(self.channel)
-
-    def __call__(self, episode, number, observation=(0, 1), **more):
-        return self.batch({"episode": episode, "number": number, "observation": observation, **more})[0]
-
-    def batch(self, *steps):
-        return self.stub.Decide(pb.DecideRequest(steps=steps), timeout=60).decisions
-
-    def reward(self, *pairs):
-        late = [{"decision": decision, "reward": reward} for decision, reward in pairs]
-        return list(self.stub.Reward(pb.RewardRequest(rewards=late), timeout=60).counted)
-
-    def counts(self):
-        about = self.stub.Describe(DescribeRequest(), timeout=60)
-        return about.decisions, about.completed, about.skipped, about.open_episodes
 
 
 def serve(folder, agent="q-learning", **more):

@@ -9,6 +9,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
 
@@ -18,6 +19,9 @@ from bellmesh.agents.registry import Agent
 from bellmesh.core.objective import Objective
 from bellmesh.core.spaces import Discrete
 from bellmesh.core.streams import Stream, Use, spawn
+from bellmesh.proto import agent_pb2 as pb
+from bellmesh.proto import agent_pb2_grpc as rpc
+from bellmesh.proto.environment_pb2 import DescribeRequest
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT.parent / "shared" / "data"
@@ -33,6 +37,14 @@ def cli(*args, env=None, cwd=None, timeout=180):
     return subprocess.run(
         command, capture_output=True, text=True, cwd=cwd, env=os.environ | (env or {}), timeout=timeout
     )
+
+
+def uncompiled(script, *args, cwd=None):
+    """What a script in this folder prints as JSON. As plain Python it checks every index, and waits for no compiler."""
+    env = os.environ | {"NUMBA_DISABLE_JIT": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+    done = subprocess.run([sys.executable, SUPPORT / script, *args], env=env, cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
 
 
 def cli_json(*args, **keywords):
@@ -76,6 +88,28 @@ class Conversation:
     def __exit__(self, *exception):
         self.outbox.put(None)
         self.replies.cancel()
+
+
+class Caller:
+    """A live system that asks a served agent for actions."""
+
+    def __init__(self, address):
+        self.channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
+        self.stub = rpc.AgentStub(self.channel)
+
+    def __call__(self, episode, number, observation=(0, 1), **more):
+        return self.batch({"episode": episode, "number": number, "observation": observation, **more})[0]
+
+    def batch(self, *steps):
+        return self.stub.Decide(pb.DecideRequest(steps=steps), timeout=60).decisions
+
+    def reward(self, *pairs):
+        late = [{"decision": decision, "reward": reward} for decision, reward in pairs]
+        return list(self.stub.Reward(pb.RewardRequest(rewards=late), timeout=60).counted)
+
+    def counts(self):
+        about = self.stub.Describe(DescribeRequest(), timeout=60)
+        return about.decisions, about.completed, about.skipped, about.open_episodes
 
 
 def write(path, text):
