@@ -54,6 +54,8 @@ class _Averaged:
     """A rule's answers over a few of the values in a state, which differ only within a bin."""
 
     def __init__(self, rule: Rule, log: Log) -> None:
+        if rule.reads_step:
+            raise InputError(f"{rule.name} depends on the step, and a log has no horizon.")
         self._rule, self._log = rule, log
 
     def __call__(self, state: int) -> Chances | None:

@@ -47,6 +47,8 @@ class Trail(NamedTuple):
     clock: Floats | None
     """When the last observations arrived, and the seconds allowed until their actions."""
 
+    SAVED = "steps_left", "counters", "tally", "earned"
+
     @classmethod
     def of(
         cls,
@@ -74,7 +76,7 @@ class Trail(NamedTuple):
 
     def arrays(self) -> Arrays:
         """What must be saved to continue between two ticks."""
-        return {name: getattr(self, name) for name in ("steps_left", "counters", "tally", "earned")}
+        return {name: getattr(self, name) for name in self.SAVED}
 
     def choose_start(self, lane: int) -> int:
         if self.settable_states == 0:

@@ -1,12 +1,12 @@
 """A policy by the names of states and actions, for where their spaces are not known beforehand."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..core.archives import SETTINGS, read_json
 from ..core.errors import InputError, unknown
 from ..core.spaces import Box, Discrete, Finite, Space
 from ..envs.files.log_columns import Columns, joined, plain_name
@@ -81,8 +81,5 @@ class NamedPolicy:
 
 def columns_of(folder: Path) -> Columns | None:
     """Those under which a folder's policy was fitted to a log, if it was."""
-    try:
-        stored = json.loads((folder / "run.json").read_bytes())["columns"]
-        return Columns.given(stored["state"], stored["bins"], action=stored["action"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
+    stored = (read_json(folder / SETTINGS) or {}).get("columns")
+    return stored and Columns.given(stored["state"], stored["bins"], action=stored["action"])  # type: ignore[no-any-return]

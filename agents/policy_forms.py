@@ -17,10 +17,13 @@ from .rule import Rule
 AnyPolicy: TypeAlias = Policy | Rule | Controller
 
 
-def tabulated(policy: AnyPolicy, model: MDP | None, states: int, steps: int = 1) -> Policy | None:
-    """The policy as a table, unless it remembers or answers at random. Only a model says which actions are legal."""
+def tabulated(policy: AnyPolicy, model: MDP | None, states: int, steps: int | None = None) -> Policy | None:
+    """The policy as a table, unless it remembers or answers at random. Only a model says which actions are legal.
+
+    A rule that reads the step has a table only for a given number of `steps`.
+    """
     if isinstance(policy, Controller) and policy.recipe["kind"] == "rule":
-        policy = rule_of(policy)
+        policy = policy.rule()
     if isinstance(policy, Rule):
         return policy.table(model.live_states if model else np.arange(states), steps)
     if isinstance(policy, Controller):
@@ -45,7 +48,7 @@ def player_for(policy: AnyPolicy, lanes: int) -> Any:
 
 
 def identity_of(policy: AnyPolicy) -> str:
-    """Changes when the policy does."""
+    """What release 0.1.0 told a policy by, which its folders still hold."""
     if isinstance(policy, Rule):
         return fingerprint(target_of(policy.code), repr(policy.keywords))
     if isinstance(policy, Controller):
@@ -53,6 +56,10 @@ def identity_of(policy: AnyPolicy) -> str:
     return fingerprint(policy.first, policy.action, policy.probability)
 
 
-def rule_of(tuned: Controller) -> Rule:
-    name = getattr(tuned.code, "__name__", str(tuned.code))
-    return Rule(name, tuned.code, tuned.observations, tuned.actions, tuned.recipe["parameters"])
+def definition_of(policy: AnyPolicy) -> Any:
+    """All that the policy consists of, for a `Definition`."""
+    if isinstance(policy, Rule):
+        return policy.code, dict(policy.keywords)
+    if isinstance(policy, Controller):
+        return dict(policy.recipe), policy.arrays, policy.code
+    return policy.first, policy.action, policy.probability

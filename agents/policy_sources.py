@@ -1,6 +1,5 @@
 """Everything that can stand for a policy: a run folder, a CSV file, a rule in Python, a result or an array."""
 
-import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,35 +7,36 @@ from typing import Any
 
 import numpy as np
 
-from ..core.archives import read_arrays
-from ..core.arrays import Array
+from ..core.archives import SETTINGS, read_json
+from ..core.arrays import Array, Ints
 from ..core.errors import InputError
+from ..core.naming import places, require_same_parts
 from ..core.objective import Objective
 from ..core.spaces import Box, Finite, Space, start_of
 from ..core.user_code import UserCode, is_reference
 from ..envs.environment import Environment
-from ..envs.pomdp import POMDP
-from .controller import FILE, Controller
+from .controller import Controller
 from .planning.planner import plan
 from .policy import ANY_ACTION, Policy
-from .policy_forms import AnyPolicy, rule_of, tabulated
+from .policy_forms import AnyPolicy, tabulated
 from .rule import Rule
+from .stored_names import about_folder, spaces_in, spaces_of
+from .stored_policy import FILE, carried_over, read_controller
 
 
-def load_policy(source: Any, env: Environment, objective: Objective) -> AnyPolicy:
+def load_policy(source: Any, env: Environment, objective: Objective, trust: bool = False) -> AnyPolicy:
+    """With `trust`, a folder may run code that this user's Bellmesh has no record of."""
     observations, actions = env.description.observations, env.description.actions
-    pomdp = env if isinstance(env, POMDP) else None
     source = getattr(source, "controller", None) or source
-    if isinstance(source, str | os.PathLike) and (path := Path(source).expanduser() / FILE).is_file():
-        if (stored := read_arrays(path)) is None:
-            raise InputError(f"{path} is damaged. The command that made the folder writes it again.")
-        source = Controller.from_arrays(stored, observations, actions, pomdp)
+    if isinstance(source, str | os.PathLike) and (folder := Path(source).expanduser()).is_dir():
+        with about_folder(folder):
+            if (folder / FILE).is_file():
+                return _as_rule(read_controller(folder, env, trust))
+            _require_same_parts(folder, spaces_of(observations, actions))
+    if isinstance(source, Controller):
+        return _as_rule(carried_over(source, env))
     if fitted := _fitted(source):
         return _from_names(fitted, observations, actions)
-    if isinstance(source, Controller) and source.recipe["kind"] == "rule":
-        return rule_of(dataclasses.replace(source, observations=observations, actions=actions))
-    if isinstance(source, Controller):
-        return source.on(observations, actions, pomdp)
     if (
         isinstance(source, str)
         and source == "uniform"
@@ -75,15 +75,18 @@ def load_policy(source: Any, env: Environment, objective: Objective) -> AnyPolic
             state if state == "*" else observations.index(state, "state"): it for state, it in source.items()
         }
         return Rule("the policy", lambda s: named.get(observations.find(s), named.get("*")), observations, actions)
-    indices = getattr(source, "actions", None)
-    return _from_array(np.asarray(source if indices is None else indices + start_of(actions)), observations, actions)
+    if hasattr(source, "spaces") and source.actions is not None:
+        return _from_result(source.actions, source.spaces, observations, actions)
+    return _from_array(np.asarray(source), observations, actions)
 
 
-def load_followed(source: Any, env: Environment, objective: Objective) -> AnyPolicy:
+def load_followed(source: Any, env: Environment, objective: Objective, trust: bool = False) -> AnyPolicy:
     """A policy for a passive learner: a table where the states can be listed, since that is fastest."""
-    policy, observations = load_policy(source, env, objective), env.description.observations
+    policy, observations = load_policy(source, env, objective, trust), env.description.observations
     if isinstance(policy, Controller) and "filter" in policy.recipe:
         raise InputError("This policy remembers, so a state has no one value under it. Use `evaluate`.")
+    if isinstance(policy, Rule) and policy.reads_step:
+        raise InputError("This rule depends on the step, so a state has no one value under it. Use `evaluate`.")
     if isinstance(observations, Box) or isinstance(env.description.actions, Box):
         return policy
     table = tabulated(policy, env.model, observations.size) or policy
@@ -92,6 +95,25 @@ def load_followed(source: Any, env: Environment, objective: Objective) -> AnyPol
     if isinstance(table, Policy):
         table.check_steps(objective)
     return table
+
+
+def _as_rule(controller: Controller) -> Controller | Rule:
+    return controller.rule() if controller.recipe["kind"] == "rule" else controller
+
+
+def _require_same_parts(folder: Path, given: dict[str, Space]) -> None:
+    """A table's rows are matched by name, but the name (3, 5) does not say which part is which."""
+    own = spaces_in((read_json(folder / SETTINGS) or {}).get("names", {}), given)
+    for kind, space in given.items():
+        require_same_parts(own[kind], space, kind)
+
+
+def _from_result(indices: Ints, own: tuple[Finite, Finite], observations: Finite, actions: Finite) -> Policy:
+    """The table of a result, whose spaces are `own`, by name. A state that it lacks is a gap."""
+    state, action = places(own[0], observations, "state"), places(own[1], actions, "action")
+    by_step = np.atleast_2d(np.append(action, ANY_ACTION)[indices])
+    rows = (np.arange(len(by_step))[:, None] * observations.size + state).ravel()
+    return Policy.from_entries(rows, by_step.ravel(), np.ones(len(rows)), observations.size, len(by_step))
 
 
 def _from_array(array: Array, observations: Finite, actions: Finite) -> Policy:

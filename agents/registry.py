@@ -13,6 +13,7 @@ from typing import Any
 from ..core import options as option_tools
 from ..core.errors import BellmeshError, InputError, some, summarise, unknown
 from ..core.fingerprint import fingerprint
+from ..core.naming import record_of
 from ..core.spaces import Box
 from ..core.user_code import UserCode, is_reference, target_of
 from ..envs.environment import Description, Environment
@@ -107,8 +108,17 @@ class Agent:
         return target_of(self.code)
 
     @property
+    def definition(self) -> Any:
+        """A user's learner and the options, for a `Definition`. A prior model is matched by its names."""
+        options = {
+            key: (one.identity, record_of(one.states), record_of(one.actions)) if isinstance(one, MDP) else one
+            for key, one in self.options.items()
+        }
+        return self.name if self.name in _HOMES else self.code, sorted(options.items())
+
+    @property
     def identity(self) -> str:
-        """Changes when a user's learner does."""
+        """What release 0.1.0 told an agent by, which its folders still hold."""
         files = [
             one.identity if isinstance(one, MDP) else fingerprint(target_of(one))
             for one in self.options.values()
@@ -118,8 +128,10 @@ class Agent:
 
     def knowledge_of(self, env: Environment) -> Environment | None:
         """Only an agent that plans, or that tracks beliefs, is given the environment."""
-        tracks = self.options.get("features") == "belief" and isinstance(env, POMDP)
-        return env if tracks or (self.cls.needs.knows and env.offers) else None
+        return env if self.model_for_beliefs(env) or (self.cls.needs.knows and env.offers) else None
+
+    def model_for_beliefs(self, env: Environment) -> POMDP | None:
+        return env if self.options.get("features") == "belief" and isinstance(env, POMDP) else None
 
     def usual_steps(self, description: Description) -> int:
         """A continuous space needs more, where steps are cheap."""

@@ -1,13 +1,17 @@
 """A policy that is a user's function."""
 
+import dis
 import inspect
 import numbers
+import pickle
+import random
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ..core.arrays import Array
+from ..core.definition import generators_in
 from ..core.errors import InputError, summarise
 from ..core.spaces import Box, Finite, Space
 from ..core.user_code import target_of
@@ -15,7 +19,7 @@ from .players import Asker
 from .policy import Policy
 
 _MAX_TABULATED = 20_000_000
-_REPEATED_CALLS = 2000
+_FEWEST_REPEATS, _MOST_REPEATS = 2000, 100_000
 
 
 class Rule:
@@ -25,11 +29,19 @@ class Rule:
     """
 
     def __init__(
-        self, name: str, code: Any, observations: Space, actions: Space, keywords: Mapping[str, Any] | None = None
+        self,
+        name: str,
+        code: Any,
+        observations: Space,
+        actions: Space,
+        keywords: Mapping[str, Any] | None = None,
+        numbered_by: Space | None = None,
     ) -> None:
+        """An answer that is a position counts along `numbered_by`, by default the `actions`."""
         self.name, self.code, self.keywords = name, code, keywords or {}
-        self._observations, self._actions = observations, actions
-        self.takes_step = "step" in inspect.signature(target_of(code)).parameters
+        self._observations, self._actions, self._numbered_by = observations, actions, numbered_by or actions
+        self.takes_step = "step" in inspect.signature(target_of(code)).parameters and "step" not in self.keywords
+        self.reads_step = self.takes_step and not _ignores(target_of(code), "step")
 
     def ask(self, observation: Any, step: int = 0) -> Any:
         """From what a learner would see to a vector, or to a dict from the indices of actions to probabilities."""
@@ -50,28 +62,40 @@ class Rule:
     def chooser(self) -> Asker:
         return Asker.of(self.ask, self._observations, self._actions)
 
-    def table(self, states: Array, steps: int = 1) -> Policy | None:
-        """The rule's answers in `states`, or None if it answers at random. Where it fails, the table has a gap."""
+    def chance(self) -> "Chance":
+        return Chance(generators_in(self.code))
+
+    def table(self, states: Array, steps: int | None = None) -> Policy | None:
+        """The rule's answers in `states`, for each of `steps` if it reads the step. Where it fails, there is a gap.
+
+        None if no table would be true to it: it remembers, draws its answers, or reads a step that has no end.
+        """
         assert not isinstance(self._observations, Box)
-        size, steps = self._observations.size, steps if self.takes_step else 1
+        if not (steps := steps if self.reads_step else 1):
+            return None
         if len(states) * steps > _MAX_TABULATED:
             raise InputError(
                 f"{self.name} would be called {len(states) * steps:,} times; the limit is {_MAX_TABULATED:,}."
             )
-        answers, reasons = {}, {}
+        size, chance, answers, reasons = self._observations.size, self.chance(), {}, {}
+        before = chance.state()
         for step in range(steps):
             for state in states.tolist():
                 try:
                     answers[step * size + state] = self.ask(state, step)
                 except InputError as error:
                     reasons[state] = str(error)
-        rows = list(answers)
-        for row in np.random.default_rng(0).choice(rows, _REPEATED_CALLS).tolist() if rows else ():
-            if self.ask(row % size, row // size) != answers[row]:
-                return None
+        if chance.state() != before or not self._repeats(answers, size):
+            return None
         entries = [(row, *entry) for row, answer in answers.items() for entry in answer.items()]
         row, action, probability = np.array(entries).reshape(-1, 3).T
         return Policy.from_entries(row, action, probability, size, steps, reasons)
+
+    def _repeats(self, answers: dict[int, Any], size: int) -> bool:
+        """Whether it gives the same answers when it is asked again, in another order."""
+        rows = np.random.default_rng(0).permutation(np.fromiter(answers, np.int64))
+        again = np.resize(rows, np.clip(len(rows), _FEWEST_REPEATS, _MOST_REPEATS)) if len(rows) else rows
+        return all(self.ask(row % size, row // size) == answers[row] for row in again.tolist())
 
     def _understand(self, answer: Any) -> Any:
         if isinstance(self._actions, Box):
@@ -84,10 +108,47 @@ class Rule:
         chances = answer if isinstance(answer, Mapping) else {answer: 1.0}
         if not (abs(sum(chances.values()) - 1) <= 1e-6 and min(chances.values()) >= 0):
             raise InputError("Probabilities must be 0 or more and sum to 1.")
-        return {_action_index(self._actions, action): float(chance) for action, chance in chances.items()}
+        return {self._action_index(action): float(chance) for action, chance in chances.items()}
+
+    def _action_index(self, action: Any) -> int:
+        """By name or value; or by position, if no action's name is a number."""
+        actions, numbered = cast(Finite, self._actions), cast(Finite, self._numbered_by)
+        if isinstance(action, numbers.Integral) and 0 <= int(action) < numbered.size and not actions.has_numbers:
+            if numbered is actions or numbered.has_numbers:
+                return int(action) if int(action) < actions.size else actions.index(action, "action")
+            action = numbered.label(int(action))
+        return actions.index(action, "action")
 
 
-def _action_index(actions: Finite, action: Any) -> int:
-    """By name or value; or by position, if no action's name is a number."""
-    is_position = isinstance(action, numbers.Integral) and 0 <= int(action) < actions.size
-    return int(action) if is_position and not actions.has_numbers else actions.index(action, "action")
+class Chance:
+    """The random generators within a rule's reach. If their state changes over a call, the rule has drawn."""
+
+    def __init__(self, generators: list[Any]) -> None:
+        self._generators = generators
+
+    def __bool__(self) -> bool:
+        return bool(self._generators)
+
+    def state(self) -> list[Any]:
+        return list(map(_state_of, self._generators))
+
+
+def _state_of(generator: Any) -> Any:
+    if isinstance(generator, random.SystemRandom):  # It keeps no state, so it must be taken to have drawn.
+        return object()
+    if hasattr(generator, "getstate"):
+        return generator.getstate()
+    state = (
+        generator.get_state()
+        if hasattr(generator, "get_state")
+        else getattr(generator, "bit_generator", generator).state
+    )
+    return pickle.dumps(state)
+
+
+def _ignores(function: Any, parameter: str) -> bool:
+    """Whether a plain function never mentions one of its parameters."""
+    if not inspect.isfunction(function) or parameter not in function.__code__.co_varnames:
+        return False
+    used = (one.argval if isinstance(one.argval, tuple) else (one.argval,) for one in dis.get_instructions(function))
+    return not any({parameter, "locals", "vars"} & {name for name in names if isinstance(name, str)} for names in used)

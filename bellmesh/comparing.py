@@ -52,6 +52,7 @@ def compare(
     agent_options: Mapping[str, Any] | None = None,
     mode: Mode = "online",
     policy: Any = None,
+    trust: bool = False,
     discount: float | None = None,
     horizon: int | None = None,
     average: bool = False,
@@ -78,7 +79,7 @@ def compare(
     environment = resolve(env, env_options, timeout)
     description = in_mode(environment.description, mode)
     objective = choose_objective(description.objective, discount, horizon, average)
-    table = None if policy is None else load_followed(policy, environment, objective)
+    table = None if policy is None else load_followed(policy, environment, objective, trust)
     task = Task(description.observations, description.actions, objective, description.mode, policy=table)
     jobs = [_job(entrant, description, task, int(seed), environment) for entrant in entrants]
     gaps, truth, notes = _yardsticks(environment, task)
@@ -100,8 +101,12 @@ def compare(
         "objective": str(objective),
     }
     settings |= {"agents": about["labels"], "agents_identity": [job.settings for job in jobs], "seed": seed}
+    definitions = {
+        "environment": environment.definition,
+        "agents": [(job.definitions, job.task.mode, str(job.task.objective)) for job in jobs],
+    }
     with contextlib.ExitStack() as stack:
-        folder = None if out is None else stack.enter_context(_folder(Path(out), settings, index, shards))
+        folder = None if out is None else stack.enter_context(_folder(Path(out), settings, definitions, index, shards))
         if folder:
             _take_up(folder, scores)
         checkpoints = Checkpoints((lambda: folder.save_checkpoint(scores.arrays())) if folder else None)
@@ -196,13 +201,15 @@ def _shard(shard: str | tuple[int, int] | None, seeds: int) -> tuple[int, int | 
     return int(match[1]), int(match[2])
 
 
-def _folder(out: Path, settings: dict[str, Any], index: int, shards: int | None) -> RunFolder:
+def _folder(
+    out: Path, settings: dict[str, Any], definitions: dict[str, Any], index: int, shards: int | None
+) -> RunFolder:
     settings = settings | {"shards": shards}
     if shards is None:
-        return RunFolder(out, settings)
-    with RunFolder(out, settings, _SHARD_WAIT_SECONDS) as parent:
+        return RunFolder(out, settings, definitions=definitions)
+    with RunFolder(out, settings, _SHARD_WAIT_SECONDS, definitions) as parent:
         (own := parent.path / shard_name(index, shards)).mkdir(exist_ok=True)
-    return RunFolder(own, settings | {"shard": index})
+    return RunFolder(own, settings | {"shard": index}, definitions=definitions)
 
 
 def shard_name(index: int, shards: int) -> str:

@@ -15,14 +15,17 @@ from .core.objective import choose_objective
 from .server.resolve import resolve
 
 
-def load_policy(policy: Any, env: Any, *, env_options: Mapping[str, Any] | None = None) -> Callable[..., Any]:
+def load_policy(
+    policy: Any, env: Any, *, env_options: Mapping[str, Any] | None = None, trust: bool = False
+) -> Callable[..., Any]:
     """A function from an observation of `env` to an action, both in its own values.
 
     A table's takes `step` too, and returns None where it has no advice. See `Controller` for the rest.
+    With `trust`, a folder may run code that this user's Bellmesh has no record of.
     """
     environment = resolve(env, env_options)
     about: Any = environment.description
-    found = policy_sources.load_policy(policy, environment, choose_objective(about.objective))
+    found = policy_sources.load_policy(policy, environment, choose_objective(about.objective), trust)
     if isinstance(found, Controller):
         return found
     if isinstance(found, Rule):

@@ -8,18 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from .agents.controller import FILE, Controller
+from .agents import stored_policy
+from .agents.controller import Controller
 from .agents.learner import Uncertainty
 from .agents.planning.planner import Plan
+from .core.archives import RESULT
 from .core.arrays import Array, Arrays, Floats, Ints
-from .core.errors import InputError
 from .core.spaces import Finite, start_of
 from .envs.environment import Environment
-from .server.run_folder import POLICY, RESULT, RunFolder
+from .server.run_folder import POLICY, RunFolder
 
 VIEW = "view.npz"
 HIDDEN = {"hidden": True}
 OPTIONAL = {"optional": True}
+NOT_SAVED = "Its function was given in Python, not as FILE.py:name, so the policy is not saved."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,16 +148,14 @@ class Tables(Result):
 
 
 def save_controller(folder: RunFolder, controller: Controller) -> None:
-    try:
-        arrays = controller.to_arrays()
-    except InputError as error:
-        logging.getLogger("bellmesh").warning("%s", error)
+    if controller.savable:
+        folder.write_arrays(stored_policy.FILE, stored_policy.to_arrays(controller))
     else:
-        folder.write_arrays(FILE, arrays)
+        logging.getLogger("bellmesh").warning(NOT_SAVED)
 
 
 def uncertainty_fields(env: Environment, uncertainty: Uncertainty | None) -> dict[str, Any]:
-    if uncertainty is None:
+    if uncertainty is None or (uncertainty.notes and np.isnan(uncertainty.low).all()):
         return {}
     ends = np.sort(shown(env, np.column_stack([uncertainty.low, uncertainty.high])), axis=1)
     return {"value_intervals": ends, "probability_best": uncertainty.probability_best}

@@ -102,8 +102,7 @@ def run_of(job: Job, env: Environment, progress: Progress, notes: tuple[str, ...
         environment=job.description.name,
         objective=str(task.objective),
         costs=job.description.costs,
-        notes=notes,
-        **learned_fields(env, estimate, progress.learner.uncertainty(task)),
+        **learned_fields(env, estimate, progress.learner.uncertainty(task), notes),
         **{column: values[-1].item() for column, values in curve.items()},
         agent=job.agent.name,
         mode=task.mode,
@@ -132,9 +131,12 @@ def estimate_of(agent: Agent, learner: Any, task: Task, env: Environment) -> Est
     return dataclasses.replace(found, controller=controller)
 
 
-def learned_fields(env: Environment, estimate: Estimate, uncertainty: Uncertainty | None) -> dict[str, Any]:
+def learned_fields(
+    env: Environment, estimate: Estimate, uncertainty: Uncertainty | None, notes: tuple[str, ...] = ()
+) -> dict[str, Any]:
     """The fields of `Tables`."""
     own = {
+        "notes": (*notes, *estimate.notes, *(uncertainty.notes if uncertainty else ())),
         "env": env,
         "controller": estimate.controller,
         "states": None if estimate.values is None else estimate.states,

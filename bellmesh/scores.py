@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .core.archives import require
 from .core.arrays import Arrays, Flags, Floats, Ints
 from .core.intervals import Interval
 from .results import HIDDEN, OPTIONAL, Result
@@ -40,6 +41,7 @@ class Scores:
 
     @classmethod
     def of(cls, arrays: Arrays) -> "Scores":
+        require(arrays, ("about", "marks", "seeds", "table", "done"))
         about, failures, seconds = json.loads(arrays["about"].tobytes())
         named = (arrays[name] for name in ("marks", "seeds", "table", "done"))
         return cls(about, *named, {(agent, seed): why for agent, seed, why in failures}, seconds)  # type: ignore[call-arg,arg-type]

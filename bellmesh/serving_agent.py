@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import json
+import functools
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,8 +13,8 @@ from .agents.controller import Controller
 from .agents.learner import Task
 from .agents.policy_sources import load_followed, load_policy
 from .agents.registry import Agent
-from .core.archives import read_arrays
-from .core.arrays import Arrays, prefixed, under
+from .agents.stored_names import names_of, spaces_of
+from .core.arrays import prefixed
 from .core.errors import InputError
 from .core.files import replacing
 from .core.objective import choose_objective
@@ -31,13 +31,12 @@ from .server.agent.journal import Journal
 from .server.agent.ledger import Limits
 from .server.agent.players import Fixed, Learning, Playing
 from .server.agent.service import AgentService
+from .server.agent.start import START, starting_state
 from .server.hosting import Server
 from .server.resolve import resolve
-from .server.run_folder import CHECKPOINT, FINAL, RunFolder, read_settings
+from .server.run_folder import FINAL, RunFolder
 from .server.security import Credentials, split_address
 from .server.wire import space_message
-
-_START = "start.npz"
 
 
 class ServedAgent:
@@ -68,6 +67,7 @@ def serve_agent(
     agent_options: Mapping[str, Any] | None = None,
     from_: Path | str | None = None,
     frozen: bool = False,
+    trust: bool = False,
     baseline: Any = None,
     explore_share: float = 0.0,
     discount: float | None = None,
@@ -102,10 +102,10 @@ def serve_agent(
         raise InputError("A served agent's actions must be one discrete choice, or continuous.")
     objective = choose_objective(description.objective, discount, horizon, average)
 
-    served = load_policy(from_, env, objective) if frozen else None
+    served = load_policy(from_, env, objective, trust) if frozen else None
     policies = Policies(
         None if served is None or isinstance(served, Controller) else Fixed(served, description, 2 * seed),
-        None if baseline is None else Fixed(load_policy(baseline, env, objective), description, 2 * seed + 1),
+        None if baseline is None else Fixed(load_policy(baseline, env, objective, trust), description, 2 * seed + 1),
         explore_share,
         seed,
     )
@@ -117,7 +117,7 @@ def serve_agent(
         if baseline is None or explore_share:
             raise InputError(f"{learner.name} learns the values of a --baseline, with no share that explores.")
         task = dataclasses.replace(
-            task, policy=load_followed(baseline if isinstance(choices, Box) else "uniform", env, objective)
+            task, policy=load_followed(baseline if isinstance(choices, Box) else "uniform", env, objective, trust)
         )
     if learner:
         learner.build(task)
@@ -132,15 +132,13 @@ def serve_agent(
         "objective": str(objective),
         "seed": seed,
         "max_episodes": max_episodes,
-        "started_from_a_run": bool(learner and from_),
+        "started_from_a_run": bool(learner and (from_ or (Path(out).expanduser() / START).exists())),
+        "names": names_of(spaces_of(observations, choices, learner and learner.model_for_beliefs(env))),
     }
+    definitions = {"agent": learner and learner.definition, "features": learner and learner.options.get("features")}
     with contextlib.ExitStack() as stack:
-        folder = stack.enter_context(RunFolder(out, settings))
-        if learner and from_ and not (folder.path / _START).exists():
-            folder.write_arrays(_START, _learned_in(Path(from_), settings))
-        start = read_arrays(folder.path / _START) if learner and from_ else {}
-        if start is None:
-            raise InputError(f"{folder.path / _START} is damaged. Delete it to copy it again from --from.")
+        folder = stack.enter_context(RunFolder(out, settings, definitions=definitions))
+        start = starting_state(folder, from_ and Path(from_).expanduser(), learner, task, env) if learner else None
 
         def new_desk() -> Desk:
             if learner is None:
@@ -149,7 +147,7 @@ def serve_agent(
                     choices,
                     Playing(served, max_episodes, seed) if isinstance(served, Controller) else None,
                 )
-            loaded = learner_state.load(learner.build(task), start)
+            loaded = learner_state.warm_start(learner.build(task), start) if start else learner.build(task)
             return Desk(observations, choices, Learning(loaded, task, learner.cls.needs.longest_round))
 
         journal = stack.enter_context(contextlib.closing(Journal(folder.path)))
@@ -159,14 +157,14 @@ def serve_agent(
         server = Server(
             "bellmesh.v1.Agent", lambda to: rpc.add_AgentServicer_to_server(service, to), listen, credentials, insecure
         )
-        stack.callback(lambda: _save(folder, env, task, learner, service.desk()))
+        stack.callback(lambda: service.with_desk(functools.partial(_save, folder, env, task, learner)))
         return ServedAgent(server, stack.pop_all())
 
 
 def export_log(folder: Path | str, *, out: Path | str | None = None) -> int:
     """Write a served agent's steps as CSV, to `out` or standard output, even while it serves. Returns how many."""
     if out is None:
-        return export(Path(folder), sys.stdout.buffer)
+        return export(Path(folder), sys.stdout.buffer, for_terminal=sys.stdout.isatty())
     try:
         with replacing(Path(out)) as file:
             return export(Path(folder), file)
@@ -180,25 +178,6 @@ def _spaces(like: Any, env_options: Mapping[str, Any] | None, state: str | None,
     if like is not None or state is None or actions is None or env_options:
         raise InputError("Give the spaces with either --like ENV, or both --state and --actions.")
     return Described(Description("the served system", parse_space(state), parse_space(actions), "online"))
-
-
-def _learned_in(run: Path, settings: dict[str, Any]) -> Arrays:
-    stored = read_settings(run)
-    for key in ("agent", "spaces", "objective"):
-        if stored.get(key) != settings[key]:
-            raise InputError(
-                f"{run} has the {key} {stored.get(key)}, not {settings[key]}. With --frozen, any policy can be served."
-            )
-    shaping = ("features", "resolution", "tilings", "hidden", "history")
-    if differing := [
-        key
-        for key in shaping
-        if json.dumps(stored["agent_options"].get(key)) != json.dumps(settings["agent_options"].get(key), default=str)
-    ]:
-        raise InputError(f"{run} was learned with other {' and '.join(differing)}. Give the same -a options.")
-    if (arrays := read_arrays(run / FINAL) or read_arrays(run / CHECKPOINT)) is None:
-        raise InputError(f"{run} holds nothing that was learned.")
-    return under("shared.inner." if stored.get("gap_by_sampling") else "shared.", arrays)
 
 
 def _save(folder: RunFolder, env: Environment, task: Task, agent: Agent | None, desk: Desk) -> None:

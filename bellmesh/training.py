@@ -8,20 +8,23 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from .agents import state
 from .agents.approximate.tuning import Tuning
 from .agents.learner import Task
 from .agents.optimality import gap_finder
 from .agents.policy_sources import load_followed
 from .agents.registry import Agent
 from .agents.regret import gaps_for
+from .agents.stored_names import about_folder, names_of, spaces_of
 from .core.archives import read_arrays
-from .core.errors import InputError
+from .core.errors import DamagedError, InputError
 from .core.objective import choose_objective
 from .core.options import count_of, in_range
 from .envs.environment import Description, Environment, Mode, in_mode
+from .results import NOT_SAVED
 from .runs import Run, run_of
 from .server.backends import MAX_WORKERS, open_backend
-from .server.coordinator import Coordinator, Progress
+from .server.coordinator import Coordinator, Progress, curve_in
 from .server.crew import Crew
 from .server.job import Job
 from .server.resolve import resolve
@@ -29,6 +32,9 @@ from .server.run_folder import FINAL, RunFolder
 
 # The gap is looked at each time that the steps have grown by this factor.
 _GAP_CHECKS = 1.25
+# The coordinator holds the state of every lane.
+MAX_ALL_LANES = 2**25
+_BYTES_A_LANE = 150
 
 log = logging.getLogger("bellmesh")
 
@@ -44,6 +50,7 @@ def train(
     mode: Mode | None = None,
     deadline: float | None = None,
     policy: Any = None,
+    trust: bool = False,
     tune: str | Mapping[str, Any] | None = None,
     discount: float | None = None,
     horizon: int | None = None,
@@ -89,7 +96,9 @@ def train(
         known=learner.knowledge_of(environment),
     )
     if policy is not None:
-        task = dataclasses.replace(task, policy=load_followed(policy, environment, objective))
+        task = dataclasses.replace(task, policy=load_followed(policy, environment, objective, trust))
+    if workers * lanes > MAX_ALL_LANES:
+        raise InputError(f"Workers times lanes is {workers * lanes:,}; the limit is {MAX_ALL_LANES:,}.")
     job = Job(
         description, learner, task, int(seed), round_steps, audited=until_gap is not None and not environment.model
     )
@@ -115,15 +124,21 @@ def train(
             on_progress(progress.steps / budget)
         return watch is not None and watch.is_reached(progress)
 
-    settings = {"command": "train", "environment_identity": environment.identity, **job.settings}
-    settings["environment_servers"] = env_servers if env_servers > workers else None  # Lanes are then split among them.
     with contextlib.ExitStack() as stack:
-        folder = None if out is None else stack.enter_context(RunFolder(out, settings))
-        if folder:
-            progress = _stored(folder, job, budget) or progress
+        folder = None
+        if out is not None:
+            settings = {"command": "train", "environment_identity": environment.identity, **job.settings}
+            settings["environment_servers"] = env_servers if env_servers > workers else None  # They split the lanes.
+            settings["names"] = names_of(
+                spaces_of(task.observations, task.actions, learner.model_for_beliefs(environment))
+            )
+            definitions = {"environment": environment.definition, **job.definitions}
+            folder = stack.enter_context(RunFolder(out, settings, definitions=definitions))
+            with about_folder(folder.path):
+                progress = _stored(folder, job, budget) or progress
         if progress.steps < budget and not (watch and progress.steps and watch.is_reached(progress)):
             with (
-                open_backend(backend, address, workers + env_servers) as hosts,
+                open_backend(backend, address, workers + env_servers, _bytes_held(progress.learner, task)) as hosts,
                 Crew(hosts, job, environment, env_servers, timeout) as crew,
             ):
                 Coordinator(job, crew, progress, folder.save_checkpoint if folder else None).run(budget, after_round)
@@ -132,6 +147,8 @@ def train(
         verdict = {"converged": watch.is_reached(progress, now=True), "gap": watch.gap} if watch else {}
         run = run_of(job, environment, progress, tuple(dict.fromkeys(notes)), **verdict)
         if folder:
+            if run.controller and not run.controller.savable:
+                run = dataclasses.replace(run, notes=(*run.notes, NOT_SAVED))
             run.save(folder)
     return run
 
@@ -147,6 +164,12 @@ class _GapWatch:
         return self.gap <= self._wanted
 
 
+def _bytes_held(learner: Any, task: Task) -> int:
+    """About the least that the workers hold between them."""
+    arrays = state.shared(learner) | state.kept(learner)
+    return task.workers * (sum(array.nbytes for array in arrays.values()) + _BYTES_A_LANE * task.lanes)
+
+
 def _steps(steps: float | None, until_gap: float | None, description: Description, agent: Agent) -> int:
     if steps is None:
         return agent.usual_steps(description) * (1 if until_gap is None else 10_000 if description.compiled else 100)
@@ -156,7 +179,7 @@ def _steps(steps: float | None, until_gap: float | None, description: Descriptio
 def _check_mode(mode: Mode, until_gap: float | None, deadline: float | None, policy: Any) -> None:
     for name, value, needed in (("until_gap", until_gap, "offline"), ("deadline", deadline, "online")):
         if value is not None:
-            in_range(name, value, 1e-12)
+            in_range(name, value, 1e-300)
             if mode != needed:
                 raise InputError(f"--{name.replace('_', '-')} is for {needed} runs, and this one is {mode}.")
     if until_gap is not None and policy is not None:
@@ -177,10 +200,14 @@ def _lanes(lanes: int | None, env: Environment, description: Description, env_se
 
 def _stored(folder: RunFolder, job: Job, steps: int) -> Progress | None:
     """The finished run if it has just these steps, and otherwise the last checkpoint."""
-    final = read_arrays(folder.path / FINAL)
-    final_steps = int(final["curve.steps"][-1]) if final else 0
+    try:
+        final = read_arrays(folder.path / FINAL)
+    except DamagedError as error:
+        log.warning("%s The run is made again from its last checkpoint, or from the start.", error)
+        final = None
     checkpoint = folder.load_checkpoint()
-    if (done := max(final_steps, int(checkpoint["curve.steps"][-1]) if checkpoint else 0)) > steps:
+    final_steps, reached = (0 if one is None else int(curve_in(one)["steps"][-1]) for one in (final, checkpoint))
+    if (done := max(final_steps, reached)) > steps:
         raise InputError(
             f"{folder.path} already holds {done:,} steps. Ask for at least that many, or use another folder."
         )

@@ -46,7 +46,7 @@ def _pieces(value: Any, names: tuple[str, ...], seen: set[object]) -> Iterator[s
         label, parts = _parts(value, names)
         yield label
         if isinstance(value, FunctionType):
-            names = _names(value.__code__)
+            names = names_in(value.__code__)
         for part in parts:
             yield from _pieces(part, names, seen)
 
@@ -60,7 +60,7 @@ def _parts(value: Any, names: tuple[str, ...]) -> tuple[str, list[Any]]:
     if isinstance(value, FunctionType):
         if _is_library(value.__module__):
             return f"{value.__module__}.{value.__qualname__}", []
-        read = [value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__]
+        read = [value.__globals__[name] for name in names_in(value.__code__) if name in value.__globals__]
         cells = [cell.cell_contents for cell in value.__closure__ or () if cell != CellType()]
         return value.__qualname__, [value.__code__, value.__defaults__, *cells, *read]
     if isinstance(value, type):
@@ -77,6 +77,7 @@ def _is_library(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _LIBRARIES
 
 
-def _names(code: CodeType) -> tuple[str, ...]:
-    inner = (name for const in code.co_consts if isinstance(const, CodeType) for name in _names(const))
+def names_in(code: CodeType) -> tuple[str, ...]:
+    """The globals and attributes that it mentions."""
+    inner = (name for const in code.co_consts if isinstance(const, CodeType) for name in names_in(const))
     return (*code.co_names, *inner)

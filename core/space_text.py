@@ -12,7 +12,8 @@ def parse_space(text: str) -> Finite:
     if "=" not in text:
         return _part(text, ",")
     parts = tuple(_part(part.partition("=")[2], "|") for part in text.split(","))
-    return parts[0] if len(parts) == 1 else Tuple(parts)
+    titles = tuple(part.partition("=")[0].strip() for part in text.split(","))
+    return parts[0] if len(parts) == 1 else Tuple(parts, titles)
 
 
 def space_of_members(members: Any) -> Discrete:

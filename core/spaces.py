@@ -129,6 +129,8 @@ class Tuple(_Named):
     """Several discrete parts, numbered with the last part changing fastest."""
 
     parts: tuple[Discrete, ...]
+    titles: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """What the parts are called, where that is known."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "parts", tuple(self.parts))

@@ -38,12 +38,16 @@ class UserCode:
             raise InputError(f"Name what to use from the file, as in {reference.rstrip(':')}:Name.")
         path = Path(file).expanduser().absolute()
         code = cls(path, name, {path.stem: read_bytes(path)})
-        code._run()
+        code.run()
         return code
 
     @property
     def digest(self) -> str:
         return hashlib.sha256(repr((self.name, sorted(self.sources.items()))).encode()).hexdigest()[:16]
+
+    @property
+    def definition(self) -> Any:
+        return self.target
 
     def __str__(self) -> str:
         return f"{self.path.name}:{self.name}"
@@ -51,8 +55,9 @@ class UserCode:
     def __reduce__(self) -> tuple[Any, ...]:
         return _received, (self.path, self.name, self.sources)
 
-    def _run(self) -> None:
-        neighbours = _Neighbours(self.path.parent, self.sources)
+    def run(self, sealed: bool = False) -> None:
+        """Set `target`. If `sealed`, no file beside it is imported that is not already in `sources`."""
+        neighbours = _Neighbours(self.path.parent, self.sources, sealed)
         source = self.sources[self.path.stem]
         module = ModuleType(f"{self.path.stem}_{hashlib.sha256(source).hexdigest()[:12]}")
         with _loading:
@@ -81,7 +86,7 @@ def target_of(code: Any) -> Any:
 
 def _received(path: Path, name: str, sources: dict[str, bytes]) -> UserCode:
     code = UserCode(path, name, sources)
-    code._run()
+    code.run()
     return code
 
 
@@ -93,8 +98,8 @@ def _execute(module: ModuleType, source: bytes, path: Path) -> None:
 class _Neighbours(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Imports the modules and packages in a folder from `sources`, adding each the first time."""
 
-    def __init__(self, folder: Path, sources: dict[str, bytes]) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, sources: dict[str, bytes], sealed: bool) -> None:
+        self._folder, self._sealed = folder, sealed
         self._sources = sources
         self._imported: list[str] = []
         # Python would find these itself when the folder is on its path, and then never read them again.
@@ -105,7 +110,7 @@ class _Neighbours(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         stem = name.replace(".", "/")
         for key in (f"{stem}/__init__", stem):
             file = self._folder / f"{key}.py"
-            if key not in self._sources and file.is_file():
+            if key not in self._sources and not self._sealed and file.is_file():
                 self._sources[key] = file.read_bytes()
             if key in self._sources:
                 return importlib.machinery.ModuleSpec(name, self, origin=key, is_package=key != stem)

@@ -179,8 +179,13 @@ class Environment(abc.ABC):
 
     @property
     def identity(self) -> str:
-        """Changes when the environment does, as far as that can be told."""
+        """A digest of a model's arrays. For code, it is what release 0.1.0 went by, which its folders still hold."""
         return self.description.name
+
+    @property
+    def definition(self) -> Any:
+        """All that the environment consists of, for a `Definition`."""
+        return self.identity
 
     def default_lanes(self, mode: Mode) -> int:
         """Enough lanes to keep the processor busy while one waits for memory."""

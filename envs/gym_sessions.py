@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from ..core import options as option_tools
 from ..core.arrays import Array, Seeds
@@ -41,8 +42,11 @@ class GymEnvironment(Environment):
     Legal actions come from an `action_masks()` method or from `info["action_mask"]`.
     """
 
-    def __init__(self, name: str, code: Any, options: dict[str, Any], probe: Any, identity: str = "") -> None:
-        self._code, self._options, self._identity = code, options, identity
+    def __init__(
+        self, name: str, code: Any, options: dict[str, Any], probe: Any, given: tuple[Any, ...], identity: str = ""
+    ) -> None:
+        """`given` is the user's own code, or instance, and then whatever was passed with it."""
+        self._code, self._options, self._given, self._identity = code, options, given, identity
         self._spec = None if isinstance(code, UserCode) else registered_spec(probe)
         try:
             spaces = probe.observation_space, probe.action_space
@@ -59,6 +63,10 @@ class GymEnvironment(Environment):
             raise InputError(f"Starting {name} raised {summarise(error)}") from error
         self.description = Description(name, observations, actions, masked=masked, max_lanes=_MAX_LANES)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """An instance travels inside `_code`, which keeps its edits."""
+        return vars(self) | {"_given": self._given if isinstance(self._given[0], UserCode) else (self.identity,)}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A Ray worker has a registry of its own, in which a factory that calls `gym.make` must find the same."""
         vars(self).update(state)
@@ -69,6 +77,13 @@ class GymEnvironment(Environment):
     def identity(self) -> str:
         code = self._code.digest if isinstance(self._code, UserCode) else self.description.name
         return self._identity or f"{code} {sorted(getattr(self._code, 'keywords', self._options).items())}"
+
+    @property
+    def definition(self) -> Any:
+        """In a file, any edit counts."""
+        code, spec = self._given[0], self._spec
+        made = spec and (_creator(spec), spec.kwargs, spec.max_episode_steps)
+        return code.digest if isinstance(code, UserCode) else None, made, *self._given
 
     def open(self, seeds: Seeds) -> Session:
         return _GymSession(self.description, [self._instance() for _ in seeds], seeds)
@@ -148,6 +163,10 @@ class _GymSession(CheckedSession):
     def _malformed(self, reply: Any, form: str) -> EnvironmentFault:
         name, space = self.description.name, self.description.observations
         return EnvironmentFault(f"{name} returned {reply!r:.200}, which is not {form} with an observation in {space}.")
+
+
+def _creator(spec: EnvSpec) -> Any:
+    return load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
 
 
 def _first_info(name: str, env: Any) -> Any:

@@ -39,17 +39,21 @@ def from_id(gym_id: str, options: dict[str, Any]) -> Environment:
         raise unknown("Gymnasium id", gym_id, gym.registry) from None
     except Exception as error:
         raise InputError(f"Making {name} raised {summarise(error)}") from error
-    return from_instance(name, probe, functools.partial(_make, registered_spec(probe) or gym_id, **keywords), {})
+    return from_instance(
+        name, probe, functools.partial(_make, registered_spec(probe) or gym_id, **keywords), {}, (gym_id, keywords)
+    )
 
 
-def from_instance(name: str, probe: Any, code: Any, options: dict[str, Any]) -> Environment:
+def from_instance(
+    name: str, probe: Any, code: Any, options: dict[str, Any], given: tuple[Any, ...] = ()
+) -> Environment:
     """`probe` is what `code` makes. If `code` is itself an instance, each lane gets a deep copy of it."""
     if model := table_of(probe, name):
         return model
     if callable(target_of(code)):
-        return GymEnvironment(name, code, options, probe)
+        return GymEnvironment(name, code, options, probe, given or (code, options))
     copies = Copies(code)
-    return GymEnvironment(name, functools.partial(copies), {}, copies())
+    return GymEnvironment(name, functools.partial(copies), {}, copies(), (code,))
 
 
 def table_of(env: gym.Env[Any, Any], name: str) -> MDP | None:

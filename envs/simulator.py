@@ -158,6 +158,10 @@ class SimulatorEnvironment(Environment):
     def identity(self) -> str:
         return fingerprint(self.simulator)
 
+    @property
+    def definition(self) -> Any:
+        return self.simulator
+
     def open(self, seeds: Seeds) -> Session:
         return _SimulatorSession(self.description, self.simulator, seeds)
 

@@ -4,6 +4,7 @@ import abc
 import concurrent.futures
 import contextlib
 import queue
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -13,6 +14,7 @@ from ..core.errors import InputError, unknown
 
 BACKENDS = ("local", "ray")
 MAX_WORKERS = 4096
+_BYTES_AN_ACTOR = 2**27
 
 
 class Handle(abc.ABC):
@@ -64,12 +66,14 @@ class Backend(abc.ABC):
 
 
 @contextlib.contextmanager
-def open_backend(name: str | None, address: str | None, objects: int) -> Iterator[Backend]:
-    """`objects` is how many will be started."""
+def open_backend(name: str | None, address: str | None, objects: int, held: int = 0) -> Iterator[Backend]:
+    """`objects` is how many will be started, and `held` the bytes that they will hold between them."""
     if name is not None and name not in BACKENDS:
         raise unknown("back end", name, BACKENDS)
     if address and name == "local":
         raise InputError("An address names a Ray cluster, so it cannot go with the local back end.")
+    if not (address or (name == "ray" and "ray" in sys.modules and sys.modules["ray"].is_initialized())):
+        _require_memory(objects, held + objects * _BYTES_AN_ACTOR * (name == "ray"))
     if address or name == "ray":
         from .ray_backend import ray_backend
 
@@ -77,6 +81,17 @@ def open_backend(name: str | None, address: str | None, objects: int) -> Iterato
             yield backend
     else:
         yield _Threads()
+
+
+def _require_memory(objects: int, needed: int) -> None:
+    if needed > 2**28:  # Not worth an import otherwise.
+        import psutil
+
+        if needed > (total := psutil.virtual_memory().total):
+            raise InputError(
+                f"{objects:,} workers would need over {needed / 2**30:,.0f} GiB, and this machine has "
+                f"{total / 2**30:,.0f}. Use fewer workers or lanes, or a cluster."
+            )
 
 
 class _Threads(Backend):
@@ -91,7 +106,10 @@ class _Thread(Handle):
         self._made: Future[Any] = Future()
         self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
         self._calls.put((self._made, lambda: factory(*args)))
-        threading.Thread(target=self._serve, name="bellmesh-worker", daemon=True).start()
+        try:
+            threading.Thread(target=self._serve, name="bellmesh-worker", daemon=True).start()
+        except RuntimeError as error:
+            raise InputError("This machine allows no more threads. Use fewer workers, or a cluster.") from error
 
     def call(self, method: str, *args: Any) -> "Future[Any]":
         future: Future[Any] = Future()

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..agents import state
+from ..agents.loop import Trail
+from ..core.archives import require
 from ..core.arrays import Arrays, prefixed, under
 from ..core.errors import Divergence
 from .crew import Crew
@@ -16,6 +18,8 @@ from .interrupts import Interruption, uninterrupted
 from .job import Job
 from .run_folder import Checkpoints
 from .worker import totals
+
+_CURVE = "steps", "episodes", "deadline_misses", "total_reward", "regret", "seconds"
 
 
 @dataclass
@@ -47,13 +51,25 @@ class Progress:
     @classmethod
     def of(cls, job: Job, arrays: Arrays | None = None) -> "Progress":
         """From saved `arrays`, or else at the beginning."""
-        arrays = arrays or {}
-        columns = {name: column.tolist() for name, column in under("curve.", arrays).items()}
+        if arrays is None:
+            return cls(job.build(), [None] * job.task.workers)
+        own = [under(f"worker{index}.", arrays) for index in range(job.task.workers)]
+        for index, one in enumerate(own):
+            require(one, (*(f"trail.{name}" for name in Trail.SAVED), *["snapshot"] * job.description.restorable))
+            if index == 0 or one.keys() != own[0].keys():
+                state.restore(job.build(), under("kept.", one), state.kept)
+        columns = {name: column.tolist() for name, column in curve_in(arrays).items()}
         return cls(
-            state.load(job.build(), under("shared.", arrays)),
-            [under(f"worker{index}.", arrays) or None for index in range(job.task.workers)],
+            state.restore(job.build(), under("shared.", arrays), state.shared),
+            list(own),
             [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
         )
+
+
+def curve_in(arrays: Arrays) -> Arrays:
+    """The running totals in a checkpoint."""
+    require(arrays, (f"curve.{name}" for name in _CURVE))
+    return under("curve.", arrays)
 
 
 class Coordinator:

@@ -12,7 +12,7 @@ from ..agents.learner import Task
 from ..agents.loop import IllegalAction, Trail
 from ..agents.optimality import Audited
 from ..agents.parts.follower import PolicyGap
-from ..agents.policy_forms import identity_of
+from ..agents.policy_forms import definition_of, identity_of
 from ..agents.registry import NAMES, Agent
 from ..agents.regret import Gaps
 from ..core.arrays import Seeds
@@ -90,6 +90,17 @@ class Job:
             "workers": task.workers,
             "lanes": task.lanes,
             "round_steps": self.round_steps,
+        }
+
+    @property
+    def definitions(self) -> dict[str, Any]:
+        """The user's code and data behind each identity in `settings`."""
+        policy, tuning = self.task.policy, self.task.tuning
+        return {
+            "agent": self.agent.definition,
+            "features": self.agent.options.get("features"),
+            "policy": policy and definition_of(policy),
+            "tuning": tuning and (tuning.code, tuning.ranges),
         }
 
     def next_round(self, done: int) -> int:

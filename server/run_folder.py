@@ -12,14 +12,15 @@ from typing import Any, BinaryIO, Self
 
 import numpy as np
 
-from ..core.archives import FORMAT, read_arrays
+from ..core.archives import FORMAT, SETTINGS, read_arrays, read_settings
 from ..core.arrays import Arrays
-from ..core.errors import BellmeshError, InputError
+from ..core.definition import Definition
+from ..core.errors import BellmeshError, DamagedError, InputError
 from ..core.files import PARTIAL, replacing
+from .folder_lock import belongs_to_lock, locked
 
-SETTINGS, RESULT, POLICY = "run.json", "result.json", "policy.csv"
-CHECKPOINT, FINAL = "checkpoint.npz", "final.npz"
-_PREVIOUS, _NEXT, _LOCK = "checkpoint.previous.npz", "checkpoint.next.npz", ".lock"
+POLICY, CHECKPOINT, FINAL = "policy.csv", "checkpoint.npz", "final.npz"
+_PREVIOUS, _NEXT = "checkpoint.previous.npz", "checkpoint.next.npz"
 _CHECKPOINT_SECONDS = 2.0
 _CHECKPOINT_SHARE = 0.02
 
@@ -27,36 +28,44 @@ log = logging.getLogger("bellmesh")
 
 
 class RunFolder:
-    """Inside its `with` block the folder is locked, and holds this run or nothing yet."""
+    """Inside its `with` block the folder is locked, and holds this run or nothing yet.
 
-    def __init__(self, path: Path | str, settings: Mapping[str, Any], wait: float = 0.0) -> None:
+    It holds this run if its settings are the same. Each of `definitions`, such as the "agent", is a user's code and
+    data. Release 0.1.0 told those by a coarser setting, "agent_identity", which counts only in its folders.
+    """
+
+    def __init__(
+        self,
+        path: Path | str,
+        settings: Mapping[str, Any],
+        wait: float = 0.0,
+        definitions: Mapping[str, Any] | None = None,
+    ) -> None:
         self.path, self._wait = Path(path).expanduser(), wait
-        self._settings = json.loads(json.dumps({"format": FORMAT, **settings}, default=str))
+        self._definitions = {name: Definition(value) for name, value in (definitions or {}).items()}
+        self._settings = as_stored({"format": FORMAT, **settings})
+        if self._definitions:
+            self._settings["definitions"] = {name: one.digest for name, one in self._definitions.items()}
 
     def __enter__(self) -> Self:
-        import filelock
-
         try:
             self._check_contents()
             self.path.mkdir(parents=True, exist_ok=True)
-            self._lock = filelock.FileLock(self.path / _LOCK, timeout=self._wait)
-            self._lock.acquire()
-        except filelock.Timeout:
-            raise InputError(f"Another run is using {self.path}.") from None
         except OSError as error:
             raise InputError(f"Cannot use {self.path} for results: {error.strerror}.") from None
-        try:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(locked(self.path, self._wait))
             self._check_contents()
             for leftover in self.path.glob(f".*{PARTIAL}"):
                 leftover.unlink()
             self.write_json(SETTINGS, self._settings | {"versions": self._settings.get("versions") or _versions()})
-        except BaseException:
-            self._lock.release()
-            raise
+            self._lock = stack.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._lock.release()
+        with self._lock:
+            for definition in self._definitions.values():
+                definition.note_use()
 
     @contextlib.contextmanager
     def writing(self, name: str) -> Iterator[BinaryIO]:
@@ -93,16 +102,32 @@ class RunFolder:
     def _check_contents(self) -> None:
         names = {path.name for path in self.path.iterdir()} if self.path.exists() else set()
         # A run that failed before it had anything to save leaves nothing to protect.
-        if not {name for name in names - {SETTINGS, _LOCK} if not name.endswith(PARTIAL)}:
+        if all(name.endswith(PARTIAL) or belongs_to_lock(name) for name in names - {SETTINGS}):
             if SETTINGS in names:
                 read_settings(self.path)
             return
-        stored = read_settings(self.path)
-        for key, value in self._settings.items():
-            if stored.get(key) != value:
-                both = "" if key.endswith("identity") else f" ({stored.get(key)} there, {value} here)"
-                what = key.replace("_identity", "'s definition").replace("_", " ")
-                raise InputError(f"{self.path} holds a different run: the {what} differs{both}. Use another folder.")
+        if difference := next(_differences(read_settings(self.path), self._settings), None):
+            raise InputError(f"{self.path} holds a different run: {difference}. Use another folder.")
+
+
+def as_stored(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """As JSON gives them back. A function goes by its name, since its address is not the same twice."""
+    return json.loads(json.dumps(settings, default=lambda one: getattr(one, "__qualname__", None) or str(one)))  # type: ignore[no-any-return]
+
+
+def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> Iterator[str]:
+    digests = {
+        name: one for name, one in wanted.get("definitions", {}).items() if name in stored.get("definitions", ())
+    }
+    for key, value in wanted.items():
+        if key.endswith("_identity"):
+            name = key.removesuffix("_identity")
+            if stored["definitions"][name] != digests[name] if name in digests else stored.get(key) != value:
+                yield f"the {name}'s definition differs"
+        elif key not in ("definitions", "names") and stored.get(key) != value:
+            yield f"the {key.replace('_', ' ')} differs ({stored.get(key)} there, {value} here)"
+    if "names" in stored and "names" in wanted and stored["names"] != wanted["names"]:
+        yield "the names of the states or actions differ, or their order"
 
 
 class Checkpoints:
@@ -137,25 +162,14 @@ class Checkpoints:
         self._save = None
 
 
-def read_settings(folder: Path) -> dict[str, Any]:
-    try:
-        settings: dict[str, Any] = json.loads((folder / SETTINGS).read_bytes())
-        version = int(settings["format"])
-        str(settings["command"])
-    except (OSError, ValueError, TypeError, KeyError):
-        raise InputError(f"{folder} is not a run folder, and is left as it is.") from None
-    if version > FORMAT:
-        raise InputError(f"{folder} has format {version}, from a newer Bellmesh. This one reads format {FORMAT}.")
-    return settings
-
-
 def latest_checkpoint(folder: Path) -> tuple[Arrays | None, list[Path]]:
     """The last sound one, and any later ones that are damaged."""
     damaged: list[Path] = []
     for path in (folder / name for name in (_NEXT, CHECKPOINT, _PREVIOUS)):
-        if path.exists():
+        try:
             if (arrays := read_arrays(path)) is not None:
                 return arrays, damaged
+        except DamagedError:
             damaged.append(path)
     return None, damaged
 

@@ -1,7 +1,6 @@
 """Objects on a back end that are watched, and replaced if they are lost or hang."""
 
 import concurrent.futures
-import contextlib
 import logging
 import time
 from collections.abc import Callable, Sequence
@@ -9,7 +8,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.errors import EnvironmentFault, WorkerLost
+from ..core.errors import EnvironmentFault, WorkerLost, summarise
 from .backends import Backend, Handle
 
 MOST_LOSSES = 8
@@ -132,8 +131,10 @@ class Team:
 
     def close(self) -> None:
         for member in self._members.values():
-            with contextlib.suppress(Exception):
+            try:
                 member.handle.close()
+            except Exception as error:  # The others must still be closed, and the work is done.
+                log.warning("Closing a %s raised %s", self._title.lower(), summarise(error))
 
     def _member(self, index: int) -> _Member:
         if index not in self._members:

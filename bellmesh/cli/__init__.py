@@ -12,6 +12,7 @@ from typer import Option
 import bellmesh
 
 from ..core.errors import BellmeshError
+from ..core.terminal import escaped
 from ..server.interrupts import Terminated
 from . import commands, services
 
@@ -40,6 +41,11 @@ def _root(version: Annotated[bool, Option("--version", callback=_version, help="
     pass
 
 
+class _Escaping(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return escaped(super().format(record), keep="\n")
+
+
 def _terminate(number: int, frame: Any) -> NoReturn:
     raise Terminated
 
@@ -47,6 +53,7 @@ def _terminate(number: int, frame: Any) -> NoReturn:
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Failures reach the user through our own messages.
     handler = logging.StreamHandler()
+    handler.setFormatter(_Escaping())
     logging.getLogger("bellmesh").addHandler(handler)
     logging.getLogger("bellmesh").setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, _terminate)

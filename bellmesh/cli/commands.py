@@ -14,6 +14,7 @@ import bellmesh
 
 from .. import display
 from ..core.errors import BellmeshError
+from ..core.terminal import escaped
 from . import options as o
 
 commands = typer.Typer()
@@ -32,7 +33,9 @@ def solve(
     env: o.Env,
     env_options: o.EnvOptions = None,
     method: Annotated[str, Option(help="A planner, such as policy-iteration; for a POMDP, qmdp or fib.")] = "auto",
-    tolerance: Annotated[float | None, Option(help="The largest error to accept. [default: 1e-6; POMDP 1e-4]")] = None,
+    tolerance: Annotated[
+        float | None, Option(help="The largest error to accept. [default: 1e-6, POMDP 1e-4; less for small values]")
+    ] = None,
     time_limit: Annotated[
         float | None, Option(metavar="SECONDS", help="Stop then, with a true bound. [POMDP default: 60]")
     ] = None,
@@ -67,6 +70,7 @@ def train(
         float | None, Option(metavar="SECONDS", help="Online: the time allowed for each action.")
     ] = None,
     policy: o.PassivePolicy = None,
+    trust: o.Trust = False,
     tune: Annotated[
         str | None, Option(metavar="s=0:50,r=0.0:1.0", help="For evolution: parameters of the --policy rule.")
     ] = None,
@@ -100,6 +104,7 @@ def evaluate(
     env: o.Env,
     policy: Annotated[str, Option("--policy", metavar="POLICY", help=o.POLICY_HELP)],
     against: Annotated[str | None, Option(metavar="POLICY", help="Another policy to compare it with.")] = None,
+    trust: o.Trust = False,
     episodes: Annotated[int | None, Option(parser=o.count, metavar="N", help="If simulated. [default: 1000]")] = None,
     simulate: Annotated[bool, Option("--simulate", help="Simulate even if the model is known.")] = False,
     env_options: o.EnvOptions = None,
@@ -130,6 +135,7 @@ def compare(
     ] = None,
     mode: Annotated[str, Option(metavar="offline|online")] = "online",
     policy: o.PassivePolicy = None,
+    trust: o.Trust = False,
     discount: o.Discount = None,
     horizon: o.Horizon = None,
     average: o.Average = False,
@@ -169,6 +175,7 @@ def fit(
     bin: Annotated[
         list[str] | None, Option(metavar="COL=0,5,10", help="Cut a numeric column of the state at these.")
     ] = None,
+    case_sensitive: o.CaseSensitive = False,
     least_visits: Annotated[int, Option(help="The fewest logged steps on which to choose an action.")] = 5,
     caution: Annotated[float, Option(help="The standard deviations by which it must beat the fallback.")] = 1.0,
     discount: o.Discount = None,
@@ -190,6 +197,7 @@ def infer_reward(
     env_options: o.EnvOptions = None,
     state: o.StateColumns = None,
     action: o.Column = None,
+    case_sensitive: o.CaseSensitive = False,
     rationality: Annotated[float, Option(help="Actions are taken with odds of exp(this times their value).")] = 3.0,
     prior_sd: Annotated[float, Option(help="Of each state's reward.")] = 1.0,
     chains: int = 4,
@@ -241,7 +249,7 @@ def check(
     steps: Annotated[int, Option(help="Random actions in each check.")] = 500,
     deadline: Annotated[float | None, Option(metavar="SECONDS", help="Fail if a step takes longer.")] = None,
     seed: o.Seed = 0,
-    timeout: Annotated[float, Option(metavar="SECONDS", help="The longest wait for a server's reply.")] = 10.0,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="The longest wait for a reset or a step.")] = 10.0,
     config: o.Config = None,
     json: o.Json = False,
 ) -> None:
@@ -254,5 +262,9 @@ def _show(context: Context, work: Callable[..., Any], text: Callable[[Any], str]
     # What a user's code prints is not part of the result.
     with contextlib.redirect_stdout(sys.stderr), display.progress_bar(progress) as advance:
         result = work(**o.keywords(context), **{"on_progress": advance} if advance else {})
-    print(json_text.dumps(result.to_json(), allow_nan=False) if context.params["json"] else text(result))
+    print(
+        json_text.dumps(result.to_json(), allow_nan=False)
+        if context.params["json"]
+        else escaped(text(result), keep="\n")
+    )
     return result

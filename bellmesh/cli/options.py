@@ -1,6 +1,7 @@
 """The options that several commands share, and job files, which hold the same options."""
 
 import decimal
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,6 +16,8 @@ from ..core.options import parse_pairs
 POLICY_HELP = "A run folder, a CSV file, FILE.py:function, optimal or uniform."
 CLUSTER_COMMANDS = ("train", "compare", "infer-reward")
 _TABLES = ("env_options", "agent_options")
+_MOST_JOB_BYTES, _DEEPEST = 2**22, 32
+_DEEP_KEY = re.compile(rb"""^[ \t\[]*+(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){100}""", re.MULTILINE)
 
 
 def count(text: str) -> int:
@@ -30,10 +33,27 @@ def count(text: str) -> int:
 
 
 def read_job(path: Path) -> dict[str, Any]:
+    if len(data := read_bytes(path, _MOST_JOB_BYTES + 1)) > _MOST_JOB_BYTES:
+        raise InputError(f"{path} is past the limit of {_MOST_JOB_BYTES:,} bytes for a job file.")
+    too_deep = InputError(f"{path} nests its lists or tables past the limit of {_DEEPEST} deep.")
+    if _DEEP_KEY.search(data):  # The reader's time for a dotted key grows with the square of its length.
+        raise too_deep
     try:
-        job = tomllib.loads(read_bytes(path).decode("utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        job = tomllib.loads(data.decode("utf-8-sig"))
+    except ValueError as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from None
+    except RecursionError:
+        raise too_deep from None
+    level: list[Any] = [job]
+    for _ in range(_DEEPEST + 1):
+        level = [
+            inner
+            for one in level
+            if isinstance(one, dict | list)
+            for inner in (one.values() if isinstance(one, dict) else one)
+        ]
+    if level:
+        raise too_deep
     return {"from_" if key == "from" else key.replace("-", "_"): value for key, value in job.items()}
 
 
@@ -87,6 +107,7 @@ StateColumns = Annotated[
     str | None, Option("--state", metavar="COL,COL", help="The log's column or columns for the state.")
 ]
 Column = Annotated[str | None, Option(metavar="COL", help="The log's column for it, if that has another name.")]
+CaseSensitive = Annotated[bool, Option("--case-sensitive", help="Names such as a and A are meant to differ.")]
 Discount = Annotated[
     float | None, Option(help="By default the environment's own, else 0.99. 1 is the total until the end.")
 ]
@@ -95,6 +116,9 @@ Average = Annotated[bool, Option("--average", help="Aim for the long-run average
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 Out = Annotated[
     Path | None, Option(metavar="DIR", help="A folder for results. The same command continues a run in it.")
+]
+Trust = Annotated[
+    bool, Option("--trust", help="Let a policy's folder run Python code that your Bellmesh has no record of.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Config = Annotated[

@@ -78,6 +78,7 @@ def serve_agent(
     agent_options: o.AgentOptions = None,
     from_: Annotated[Path | None, Option("--from", metavar="DIR", help="Start from this run.")] = None,
     frozen: Annotated[bool, Option("--frozen", help="Serve the policy of --from without learning.")] = False,
+    trust: o.Trust = False,
     baseline: Annotated[
         str | None, Option(metavar="POLICY", help="Today's rule, which callers get by default.")
     ] = None,

@@ -1,7 +1,6 @@
 """Reading a run folder, and writing its page."""
 
 import base64
-import json
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -11,12 +10,12 @@ import jinja2
 import numpy as np
 
 from ..comparing import shard_name
-from ..core.archives import read_arrays
-from ..core.arrays import under
+from ..core.archives import RESULT, read_arrays, read_json, read_settings
 from ..core.errors import InputError, some
 from ..results import VIEW
 from ..scores import Comparison, Scores
-from ..server.run_folder import FINAL, RESULT, RunFolder, latest_checkpoint, read_settings
+from ..server.coordinator import curve_in
+from ..server.run_folder import FINAL, RunFolder, latest_checkpoint
 from . import sections
 
 PAGE = "report.html"
@@ -39,7 +38,7 @@ def report(folder: Path | str) -> Report:
     """Write `report.html`, which needs no other file, and a PNG of each picture. The run need not have finished."""
     path = Path(folder).expanduser()
     settings, comparison = read_settings(path), None
-    result = _result(path)
+    result = read_json(path / RESULT) or {}
     if settings["command"] == "compare":
         comparison = _comparison(path, settings)
         result, body = comparison.to_json(), list(sections.of_comparison(comparison))
@@ -62,15 +61,6 @@ def report(folder: Path | str) -> Report:
     return Report(path / PAGE, [path / name for name in pictures], comparison)
 
 
-def _result(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads((path / RESULT).read_bytes()))
-    except FileNotFoundError:
-        return {}
-    except (OSError, ValueError, TypeError):
-        raise InputError(f"{path / RESULT} is damaged. The command that made the folder writes it again.") from None
-
-
 def _body(path: Path, settings: dict[str, Any], result: dict[str, Any]) -> list[sections.Section]:
     costs = bool(result.get("costs", settings.get("costs")))
     body: list[sections.Section] = []
@@ -79,9 +69,7 @@ def _body(path: Path, settings: dict[str, Any], result: dict[str, Any]) -> list[
     elif result:
         body.append(sections.listing("Result", result))
     if settings["command"] == "train":
-        curves = [
-            under("curve.", arrays) for arrays in (read_arrays(path / FINAL), latest_checkpoint(path)[0]) if arrays
-        ]
+        curves = [curve_in(arrays) for arrays in (read_arrays(path / FINAL), latest_checkpoint(path)[0]) if arrays]
         if not curves:
             raise InputError(f"{path} has no results yet.")
         curve = max(curves, key=lambda one: int(one["steps"][-1]))

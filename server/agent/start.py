@@ -1,0 +1,83 @@
+"""What a served learner starts from: the arrays of an earlier run, once they are known to mean the same here."""
+
+from pathlib import Path
+from typing import Any
+
+from ...agents import state
+from ...agents.hidden.memory import views_of
+from ...agents.learner import Task
+from ...agents.registry import Agent
+from ...agents.stored_names import about_folder, check_unrecorded, require_same_names, spaces_in, spaces_of
+from ...core.archives import read_arrays, read_settings
+from ...core.arrays import Arrays, under
+from ...core.definition import Definition
+from ...core.errors import DamagedError, InputError
+from ...core.fingerprint import fingerprint
+from ...core.user_code import target_of
+from ...envs.environment import Environment
+from ...proto import environment_pb2 as pb
+from ..run_folder import FINAL, RunFolder, as_stored, latest_checkpoint
+from ..wire import space_from
+
+START = "start.npz"
+_SHAPING = ("features", "resolution", "tilings", "hidden", "history")
+
+
+def starting_state(folder: RunFolder, run: Path | None, agent: Agent, task: Task, env: Environment) -> Arrays | None:
+    """The folder keeps its own copy, since its journal is replayed on top of just that."""
+    try:
+        kept = read_arrays(folder.path / START)
+    except DamagedError as error:
+        raise DamagedError(f"{error} Delete it to copy it again from --from.") from None
+    if run is None or (kept is not None and not run.exists()):
+        return kept
+    with about_folder(run):
+        learned = _learned_in(run, agent, task, env)
+    if kept is None:
+        folder.write_arrays(START, learned)
+    elif kept.keys() != learned.keys() or any(kept[name].tobytes() != learned[name].tobytes() for name in kept):
+        raise InputError(
+            f"{folder.path} holds a different run: it did not start from what {run} holds now. "
+            "Use another folder, or leave out --from to go on as before."
+        )
+    return learned
+
+
+def _learned_in(run: Path, agent: Agent, task: Task, env: Environment) -> Arrays:
+    stored = read_settings(run)
+    spaces = [str(task.observations), str(task.actions)]
+    try:
+        _require_same_names(run, stored, agent, task, env)
+        for key, wanted in {"agent": agent.name, "spaces": spaces, "objective": str(task.objective)}.items():
+            if stored.get(key) != wanted:
+                raise InputError(f"It has the {key} {stored.get(key)}, not {wanted}.")
+    except InputError as error:
+        raise InputError(f"{error} With --frozen, any table of states can be served by name.") from None
+    options = as_stored(agent.options)
+    if differing := [key for key in _SHAPING if stored["agent_options"].get(key) != options.get(key)]:
+        raise InputError(f"It was learned with other {' and '.join(differing)}. Give the same -a options.")
+    if not isinstance(features := agent.options.get("features"), str | None) and not _has_features(stored, features):
+        raise InputError(f"{options['features']} has changed since it was learned with those features.")
+    if (arrays := read_arrays(run / FINAL) or latest_checkpoint(run)[0]) is None:
+        raise InputError("It holds nothing that was learned.")
+    learned = under("shared.inner." if stored.get("gap_by_sampling") else "shared.", arrays)
+    state.warm_start(agent.build(task), learned)
+    return learned
+
+
+def _require_same_names(run: Path, stored: dict[str, Any], agent: Agent, task: Task, env: Environment) -> None:
+    given = spaces_of(task.observations, task.actions, pomdp := agent.model_for_beliefs(env))
+    if "names" in stored:
+        require_same_names(spaces_in(stored["names"], given), given)
+    elif "spaces_identity" in stored:
+        own = (space_from(pb.Space.FromString(bytes.fromhex(text))) for text in stored["spaces_identity"])
+        require_same_names(spaces_of(*own), given)
+    elif stored["command"] == "train":
+        views = views_of("belief" if pomdp else stored["agent_options"].get("history", 1), task)
+        check_unrecorded(run, env, views, pomdp is not None)
+
+
+def _has_features(stored: dict[str, Any], features: Any) -> bool:
+    if "definitions" in stored:
+        return bool(stored["definitions"]["features"] == Definition(features).digest)
+    return fingerprint(target_of(features)) in stored["agent_identity"]
