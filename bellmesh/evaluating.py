@@ -1,6 +1,8 @@
 """`evaluate`: what a policy is worth, and whether it beats another."""
 
 import contextlib
+import dataclasses
+import functools
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -9,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from .agents import rollouts
+from .agents import long_run, rollouts
 from .agents.planning import planner
 from .agents.policy import Policy
-from .agents.policy_forms import AnyPolicy, tabulated
+from .agents.policy_forms import AnyPolicy, definition_of, tabulated
 from .agents.policy_sources import load_policy
+from .agents.rule import Rule
 from .core.arrays import Floats, Ints
 from .core.intervals import Interval
 from .core.objective import Objective, choose_objective
@@ -27,6 +30,10 @@ from .server.run_folder import RunFolder
 
 _DEFAULT_EPISODES = 1000
 _DEFAULT_AVERAGED_RUNS = 100
+_NEGLIGIBLE_WEIGHT = 1e-10
+# About as many calls of a rule as simulating it would take.
+_MOST_TIMED_CALLS = 1_000_000
+_NO_TABLE = "A policy remembers, answers at random or depends on the step, so it was simulated."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +58,7 @@ def evaluate(
     policy: Any,
     *,
     against: Any = None,
+    trust: bool = False,
     episodes: int | None = None,
     simulate: bool = False,
     env_options: Mapping[str, Any] | None = None,
@@ -66,6 +74,7 @@ def evaluate(
 
     A policy is a run folder, a CSV file, `rule.py:function`, "optimal", "uniform", a function, a dict, an
     array or the result of `solve` or `train`.
+    With `trust`, a folder may run code that this user's Bellmesh has no record of.
     """
     in_range("seed", seed, 0, whole=True)
     if episodes is not None:
@@ -74,32 +83,16 @@ def evaluate(
     description, model = environment.description, environment.model
     objective = choose_objective(description.objective, discount, horizon, average)
     sources = [policy] if against is None else [policy, against]
-    policies = [load_policy(source, environment, objective) for source in sources]
+    policies = [load_policy(source, environment, objective, trust) for source in sources]
     with contextlib.ExitStack() as stack:
         if out is not None:
-            names = hashlib.sha256(
-                repr([s if isinstance(s, str | Path) else type(s) for s in sources]).encode()
-            ).hexdigest()
-            settings = {
-                "environment_identity": environment.identity,
-                "objective": str(objective),
-                "policy_identity": names,
-            }
-            folder = stack.enter_context(
-                RunFolder(out, {"command": "evaluate", **settings, "seed": seed, "episodes": episodes})
-            )
+            folder = stack.enter_context(_folder(out, environment, objective, sources, policies, seed, episodes))
         with stopwatch() as elapsed:
-            tables = (
-                []
-                if model is None or simulate
-                else [tabulated(one, model, model.states.size, objective.horizon or 1) for one in policies]
-            )
-            if model is not None and tables and all(tables):
-                found = _exactly(model, objective, [table for table in tables if table])
-            else:
+            found = None if model is None or simulate else _exactly(model, objective, policies)
+            if found is None:
                 episodes = episodes or (_DEFAULT_AVERAGED_RUNS if objective.average else _DEFAULT_EPISODES)
                 found = _by_simulation(environment, objective, policies, episodes, seed, on_progress)
-                found["notes"] += ("A policy remembers or answers at random, so it was simulated.",) * bool(tables)
+                found["notes"] += (_NO_TABLE,) * (model is not None and not simulate)
         if any(isinstance(one, Policy) and one.lacks_advice(model) for one in policies):
             found["notes"] += ("Where a policy has no advice, it takes any legal action with equal probability.",)
         found["notes"] += model.notes if model else ()
@@ -118,8 +111,23 @@ def evaluate(
     return evaluation
 
 
-def _exactly(model: MDP, objective: Objective, policies: list[Policy]) -> dict[str, Any]:
-    plans = [planner.evaluate(model, objective, policy) for policy in policies]
+def _folder(
+    out: Path | str, env: Environment, objective: Objective, sources: list[Any], policies: list[AnyPolicy], *more: Any
+) -> RunFolder:
+    names = hashlib.sha256(repr([s if isinstance(s, str | Path) else type(s) for s in sources]).encode()).hexdigest()
+    settings = {"environment_identity": env.identity, "objective": str(objective), "policy_identity": names}
+    settings |= dict(zip(("seed", "episodes"), more, strict=True))
+    definitions = {"environment": env.definition, "policy": list(map(definition_of, policies))}
+    return RunFolder(out, {"command": "evaluate", **settings}, definitions=definitions)
+
+
+def _exactly(model: MDP, objective: Objective, policies: list[AnyPolicy]) -> dict[str, Any] | None:
+    """None unless each policy can be written as a table."""
+    plans = []
+    for policy in policies:
+        if (plan := _values_of(model, objective, policy)) is None:
+            return None
+        plans.append(plan)
     for plan, who in zip(plans, ("the policy", "the policy that it is compared against"), strict=False):
         planner.require_value(plan, who)
     value, *other = (Interval.around(plan.start_value, plan.answer.error_bound) for plan in plans)
@@ -130,6 +138,23 @@ def _exactly(model: MDP, objective: Objective, policies: list[Policy]) -> dict[s
     return found
 
 
+def _values_of(model: MDP, objective: Objective, policy: AnyPolicy) -> planner.Plan | None:
+    """Under a discount, a rule that reads the step is followed until the rest is tiny, and that joins the bound."""
+    rest = 0.0
+    if isinstance(policy, Rule) and policy.reads_step and objective.kind == "discounted":
+        steps = rollouts.steps_until(objective.discount, _NEGLIGIBLE_WEIGHT)
+        if steps * len(model.live_states) > _MOST_TIMED_CALLS:
+            return None
+        rest = objective.discount**steps / (1 - objective.discount) * float(np.abs(model.reward).max())
+        objective = Objective(objective.discount, steps)
+    if (table := tabulated(policy, model, model.states.size, objective.horizon)) is None:
+        return None
+    plan = planner.evaluate(model, objective, table)
+    return dataclasses.replace(
+        plan, answer=dataclasses.replace(plan.answer, error_bound=plan.answer.error_bound + rest)
+    )
+
+
 def _by_simulation(
     env: Environment,
     objective: Objective,
@@ -138,16 +163,19 @@ def _by_simulation(
     seed: int,
     on_progress: Callable[[float], None] | None,
 ) -> dict[str, Any]:
-    runs: list[rollouts.Returns] = []
-
-    def advance(done: int) -> None:
+    def advance(which: int, done: int) -> None:
         if on_progress:
-            on_progress((len(runs) + done / episodes) / len(policies))
+            on_progress((which + done / episodes) / len(policies))
 
-    for policy in policies:
-        runs.append(rollouts.simulate(env, policy, objective, episodes, seed, advance))
-    value, *other = (Interval.of_mean(run.values, run.remainder) for run in runs)
     notes = []
+    if objective.average:
+        runs, notes = long_run.averages(env, policies, episodes, seed, advance)
+    else:
+        runs = [
+            rollouts.simulate(env, policy, objective, episodes, seed, functools.partial(advance, which))
+            for which, policy in enumerate(policies)
+        ]
+    value, *other = (Interval.of_mean(run.values, run.remainder) for run in runs)
     if cut_off := sum(run.cut_off for run in runs):
         notes.append(
             f"The environment cut off {cut_off:,} of {episodes * len(runs):,} episodes. They count up to there."
@@ -156,8 +184,6 @@ def _by_simulation(
         notes.append(
             f"Every episode had the same return. An outcome rarer than 3 in {episodes:,} could have been missed."
         )
-    if objective.average:
-        notes.append(f"Each episode averages {rollouts.AVERAGED_STEPS:,} steps, after {rollouts.WARM_UP:,} to warm up.")
     found = {"exact": False, "value": value, "episodes": episodes, "notes": tuple(notes)}
     if other:
         paired = Interval.of_mean(runs[0].values - runs[1].values, runs[0].remainder + runs[1].remainder)
