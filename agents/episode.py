@@ -14,9 +14,9 @@ from ..core.streams import Stream, Use, spawn
 
 
 class Episode:
-    def __init__(self, controller: Any) -> None:
+    def __init__(self, controller: Any, seed: int = 0) -> None:
         self._observations, self._actions = controller.observations, controller.actions
-        self._player, self._counters, self._step = controller.player(1), spawn(0, Use.EVALUATED_POLICY, 1), 0
+        self._player, self._counters, self._step = controller.player(1), spawn(seed, Use.EVALUATED_POLICY, 1), 0
         self._seen, self._taken = index_array(self._observations, 1), index_array(self._actions, 1)
 
     def act(self, observation: Any, legal: Any) -> Any:
@@ -27,18 +27,20 @@ class Episode:
             seen = np.ravel(observation)
         else:
             raise InputError(f"An observation is {observations.low.size} finite numbers, not {observation!r:.80}.")
-        action = self.choose(seen, [actions.index(one, "action") for one in (() if legal is None else legal)])
+        action, _ = self.choose(seen, [actions.index(one, "action") for one in (() if legal is None else legal)])
         return action if isinstance(actions, Box) else actions.item(int(action))
 
-    def choose(self, seen: Any, legal: Sequence[int]) -> Any:
-        """The same in indices."""
+    def choose(self, seen: Any, legal: Sequence[int]) -> tuple[Any, float]:
+        """The same in indices, with the action's probability."""
         mask = np.full(0 if isinstance(self._actions, Box) else self._actions.size, not legal)
         mask[list(legal)], self._seen[0] = True, seen
-        _play(self._player, self._seen, self._step, self._taken, mask, self._counters)
+        chance = _play(self._player, self._seen, self._step, self._taken, mask, self._counters)
         self._step += 1
-        return self._taken[0].copy()
+        return self._taken[0].copy(), chance
 
 
 @kernel
-def _play(player: Any, seen: Array, step: int, taken: Array, legal: Flags, counters: Seeds) -> None:
-    write(taken, 0, player.play(0, read(seen, 0), step, read(taken, 0), legal, Stream(counters, 0))[0])
+def _play(player: Any, seen: Array, step: int, taken: Array, legal: Flags, counters: Seeds) -> float:
+    action, chance = player.play(0, read(seen, 0), step, read(taken, 0), legal, Stream(counters, 0))
+    write(taken, 0, action)
+    return float(chance)

@@ -184,6 +184,8 @@ class Evolution(NamedTuple):
         self.policy.note(step)
         self.earned[lane, 0] += self.earned[lane, 1] * step.reward
         self.earned[lane, 1] *= self.discount
+        if step.imposed:  # The episode's return is no longer the candidate's own.
+            self.lanes[lane, _GENERATION] = -1
         candidate = self.lanes[lane, _CANDIDATE]
         if (
             (step.terminated or step.truncated)

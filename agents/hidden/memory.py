@@ -15,6 +15,7 @@ from ...core.options import in_range
 from ...core.spaces import MAX_INDEX, Box, Space, Tuple, index_array
 from ...core.streams import Stream
 from ..controller import Controller
+from ..lagging import catch_up
 from ..learner import Estimate, Task, Transition
 from ..state import Kept, part
 from .belief import Beliefs
@@ -40,6 +41,11 @@ def filter_for(name: int | str, observations: Space, actions: Space, pomdp: Any,
     if step.size**name > MAX_INDEX:
         raise InputError(f"A history of {name} has {step.size**name:,} values; the limit is {MAX_INDEX:,}.")
     return _Indices(np.zeros(rows, np.int64), observations.size, step.size, name), Tuple(step.parts * name)
+
+
+def views_of(name: int | str, task: Task) -> Space:
+    """What a learner with that filter sees. A history of 1 is the observation."""
+    return task.observations if name == 1 else filter_for(name, task.observations, task.actions, task.known, 1)[1]
 
 
 @part
@@ -103,6 +109,23 @@ class Remembering(NamedTuple):
         self.has_begun[lane, 0] = self.has_begun[lane, 1] = False
         self.inner.begin(lane)
 
+    def catch_up(self, lane: int, steps: int, taken: Any) -> None:
+        write(self.last, lane, taken)
+        self.has_begun[lane, 0] = steps > 0
+        catch_up(self.inner, lane, steps, taken)
+
+    def pass_over(self, lane: int, step: Transition) -> None:
+        self.inner.begin(lane)
+        self.follow(lane, step)
+        write(self.filter.views, 3 * lane + 1, read(self.filter.views, 3 * lane + 2))
+
+    def follow(self, lane: int, step: Transition) -> None:
+        """Work out the views before and after a step, in the lane's rows for learning."""
+        if not self.has_begun[lane, 1]:
+            self.filter.start(3 * lane + 1, step.state)
+        self.filter.advance(3 * lane + 2, 3 * lane + 1, step.action, step.next_state)
+        self.has_begun[lane, 1] = True
+
     def act(self, lane: int, state: Any, legal: Any, rng: Stream) -> Any:
         if self.has_begun[lane, 0]:
             self.filter.advance(3 * lane, 3 * lane, read(self.last, lane), state)
@@ -115,9 +138,7 @@ class Remembering(NamedTuple):
 
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
         before, after, views = 3 * lane + 1, 3 * lane + 2, self.filter.views
-        if not self.has_begun[lane, 1]:
-            self.filter.start(before, step.state)
-        self.filter.advance(after, before, step.action, step.next_state)
+        self.follow(lane, step)
         seen = Transition(
             read(views, before),
             step.legal,
@@ -133,7 +154,6 @@ class Remembering(NamedTuple):
         write(views, before, read(views, after))
         if step.imposed:
             write(self.last, lane, step.action)
-        self.has_begun[lane, 1] = True
 
     def has_room(self, steps: int) -> bool:
         return bool(self.inner.has_room(steps))
@@ -142,12 +162,11 @@ class Remembering(NamedTuple):
         return self._replace(inner=self.inner.grown(steps))
 
     def uncertainty(self, task: Task) -> Any:
-        views = filter_for(self.length or "belief", task.observations, task.actions, task.known, 1)[1]
-        return self.inner.uncertainty(dataclasses.replace(task, observations=views))
+        return self.inner.uncertainty(dataclasses.replace(task, observations=views_of(self.length or "belief", task)))
 
     def estimate(self, task: Task) -> Estimate:
         name = self.length or "belief"
-        views = filter_for(name, task.observations, task.actions, task.known, 1)[1]
+        views = views_of(name, task)
         found: Estimate = self.inner.estimate(dataclasses.replace(task, observations=views))
         own = found.controller or Controller(
             {"kind": "table"}, {"actions": np.asarray(found.actions)}, views, task.actions

@@ -71,6 +71,9 @@ class POMCP(NamedTuple):
     def begin(self, lane: int) -> None:
         self.last[lane], self.age[lane] = -1, 0
 
+    def catch_up(self, lane: int, steps: int, taken: int) -> None:
+        self.last[lane], self.age[lane] = taken if steps else -1, steps
+
     def act(self, lane: int, state: int, legal: Any, rng: Stream) -> tuple[int, float]:
         self.budget.start()
         self.belief.update(self.world, lane, self.last[lane], state, rng)

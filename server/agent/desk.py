@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-import math
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,7 @@ from ...core.errors import InputError
 from ...core.spaces import Box, Space, start_of
 from ...proto import agent_pb2 as pb
 from . import journal
-from .ledger import Ledger, Limits, Record, Refused
+from .ledger import WITHIN_LIMIT, Ledger, Limits, Record, Refused
 from .players import Fixed, Learning, Playing
 
 MAX_BATCH = 65_536
@@ -49,6 +49,8 @@ class Desk:
         )
 
     def replay(self, events: Iterable[tuple[float, str, bytes, bytes]]) -> None:
+        """What was once accepted stays so, even if it is past today's limit on the size of a number."""
+        largest, self.ledger.largest = self.ledger.largest, sys.float_info.max
         for time, kind, request, reply in events:
             if kind == journal.LIMITS:
                 self.ledger.limits = Limits(**json.loads(request))
@@ -56,6 +58,7 @@ class Desk:
                 self.reward(pb.RewardRequest.FromString(request), time)
             else:
                 self.decide(pb.DecideRequest.FromString(request), time, Policies(), pb.DecideReply.FromString(reply))
+        self.ledger.largest = largest
 
     def decide(
         self, request: pb.DecideRequest, now: float, policies: Policies, past: pb.DecideReply | None = None
@@ -137,5 +140,7 @@ class Desk:
         for late in request.rewards:
             if not 0 < late.decision <= self.ledger.decisions:
                 raise InputError(f"There is no decision {late.decision}.")
-            if not math.isfinite(late.reward):
-                raise InputError(f"The reward {late.reward} for decision {late.decision} is not a finite number.")
+            if not abs(late.reward) <= self.ledger.largest:
+                raise InputError(
+                    f"The reward {late.reward} for decision {late.decision} is not a finite number {WITHIN_LIMIT}."
+                )

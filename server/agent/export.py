@@ -6,11 +6,12 @@ from typing import Any, BinaryIO
 import numpy as np
 import polars as pl
 
+from ...core.archives import read_settings
 from ...core.errors import InputError
 from ...core.spaces import Box
+from ...core.terminal import escaped
 from ...envs.files.csv_output import guarded, names_of
 from ...proto import environment_pb2 as pb
-from ..run_folder import read_settings
 from ..wire import space_from
 from . import journal
 from .desk import Desk
@@ -19,7 +20,7 @@ from .ledger import Record
 _CHUNK = 100_000
 
 
-def export(folder: Path, file: BinaryIO) -> int:
+def export(folder: Path, file: BinaryIO, for_terminal: bool = False) -> int:
     """Write a row for each decision, and return how many. What has not arrived is left blank."""
     settings = read_settings(folder)
     if settings["command"] != "serve-agent" or not (folder / journal.FILE).exists():
@@ -54,7 +55,8 @@ def export(folder: Path, file: BinaryIO) -> int:
                 "time": (1000 * column("time", float)).astype("datetime64[ms]"),
             }
         )
-        file.write(frame.fill_nan(None).write_csv(include_header=not written, datetime_format="%FT%T%.3fZ").encode())
+        text = frame.fill_nan(None).write_csv(include_header=not written, datetime_format="%FT%T%.3fZ")
+        file.write((escaped(text, keep="\n") if for_terminal else text).encode())
         written += len(records)
         records.clear()
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...core.objective import MAX_REWARD
 from ...core.spaces import Box, Space
 
 Legal = tuple[int, ...]
@@ -17,6 +18,7 @@ Legal = tuple[int, ...]
 _REMEMBERED_ENDINGS = 100_000
 _MAX_WAITING = 5_000_000
 _LONGEST_NAME = 200
+WITHIN_LIMIT = f"of size at most {MAX_REWARD:g}"
 
 
 class Refused(Exception):
@@ -69,12 +71,14 @@ class Episode:
 
 
 class Ledger:
-    """Calls `begin(lane)` when a lane's chain of steps starts afresh, and `settle(record)` once a decision."""
+    """Calls `begin(lane)` when an episode starts, and `settle(record)` once for each decision, in order."""
 
     def __init__(
         self, observations: Space, actions: Any, begin: Callable[[int], None], settle: Callable[[Record], None]
     ) -> None:
         self.limits = Limits()
+        self.largest = MAX_REWARD
+        """The largest size of a reward, or of a number in a vector."""
         self.decisions = self.completed = self.skipped = 0
         self.open: OrderedDict[str, Episode] = OrderedDict()
         self.unsettled: dict[int, Record] = {}
@@ -92,7 +96,7 @@ class Ledger:
         taken: Any
         values, state, terminated = step.observation[:], 0, step.terminated
         if not self._parts:
-            values = state = _vector(step.observation_vector, self._observations, "observation", terminated)
+            values = state = self._vector(step.observation_vector, self._observations, "observation", terminated)
         elif len(values) != len(self._parts) and (values or not terminated):
             raise Refused("INVALID_ARGUMENT", f"The observation has {len(values)} values, not {len(self._parts)}.")
         for value, (start, size) in zip(values, self._parts):  # noqa: B905
@@ -100,10 +104,10 @@ class Ledger:
                 raise Refused("INVALID_ARGUMENT", f"The observation {list(values)} is outside {self._observations}.")
             state = state * size + value - start
         reward = step.reward if step.HasField("reward") else None
-        if reward is not None and not math.isfinite(reward):
-            raise Refused("INVALID_ARGUMENT", f"The reward {reward} is not a finite number.")
+        if reward is not None and not abs(reward) <= self.largest:
+            raise Refused("INVALID_ARGUMENT", f"The reward {reward} is not a finite number {WITHIN_LIMIT}.")
         if isinstance(self._actions, Box):
-            legal, taken = (), _vector(step.taken_vector, self._actions, "action taken", True) or None
+            legal, taken = (), self._vector(step.taken_vector, self._actions, "action taken", True) or None
         else:
             legal = tuple(sorted(set(map(self._action, allowed)))) if (allowed := step.legal) else ()
             taken = self._action(step.taken) if step.HasField("taken") else None
@@ -203,7 +207,6 @@ class Ledger:
             self._settle(record)
             if record.given_up:
                 self.skipped += 1
-                self._begin(episode.lane)
             else:
                 self.completed += 1
         if not queue:
@@ -214,8 +217,12 @@ class Ledger:
             raise Refused("INVALID_ARGUMENT", f"The action {value} is outside {self._actions}.")
         return int(value - self._actions.start)
 
-
-def _vector(values: Any, space: Any, what: str, may_be_absent: bool) -> tuple[float, ...]:
-    if (len(values) != space.low.size and (values or not may_be_absent)) or not all(map(math.isfinite, values)):
-        raise Refused("INVALID_ARGUMENT", f"The {what} must be a vector of {space.low.size} finite numbers.")
-    return tuple(values)
+    def _vector(self, values: Any, space: Any, what: str, may_be_absent: bool) -> tuple[float, ...]:
+        vector = tuple(values)
+        if (len(vector) != space.low.size and (vector or not may_be_absent)) or not all(
+            abs(x) <= self.largest for x in vector
+        ):
+            raise Refused(
+                "INVALID_ARGUMENT", f"The {what} must be a vector of {space.low.size} finite numbers {WITHIN_LIMIT}."
+            )
+        return vector

@@ -10,6 +10,7 @@ import numpy as np
 from ...agents import state as learner_state
 from ...agents.controller import Controller
 from ...agents.episode import Episode
+from ...agents.lagging import catch_up, pass_over
 from ...agents.learner import Task, Transition
 from ...agents.loop import IllegalAction
 from ...agents.policy import ANY_ACTION
@@ -19,12 +20,13 @@ from ...core.arrays import Array, Flags, Floats, Ints, Seeds
 from ...core.errors import InputError
 from ...core.intrinsics import is_allowed, member, write
 from ...core.kernels import kernel
+from ...core.objective import MAX_REWARD
 from ...core.spaces import Box, Space, index_array
 from ...core.streams import Stream, Use, spawn
 from ...envs.environment import Description
 from .ledger import Legal, Record, Refused
 
-_BEGIN, _ACT, _LEARN = range(3)
+_BEGIN, _ACT, _LEARN, _PASS_OVER = range(4)
 _WIDTH = 10
 _ROW = struct.Struct(f"{_WIDTH}q").pack
 _FIRST_SETTLING = 256
@@ -54,6 +56,16 @@ class _Batched:
         self._states, self._taken = _Members(observations), _Members(actions)
         self._work, self._asked = bytearray(), 0
         self._masks: dict[Legal, int] = {(): 0}
+        self._nothing = (0.0,) * actions.low.size if isinstance(actions, Box) else 0
+
+    def ask(self, record: Record) -> None:
+        """It is told the step's number and the action that was really taken before it."""
+        taken = self._taken.add(self._nothing if record.previous is None else record.previous)
+        mask = self._mask(record.legal) if record.legal else 0
+        self._work += _ROW(
+            _ACT, record.episode.lane, self._states.add(record.state), mask, taken, record.number, 0, 0, 0, 0
+        )
+        self._asked += 1
 
     def _mask(self, legal: Legal) -> int:
         return self._masks.setdefault(legal, len(self._masks))
@@ -70,6 +82,8 @@ class _Batched:
         listed = (
             map(tuple, chosen.clip(actions.low, actions.high).tolist()) if isinstance(actions, Box) else chosen.tolist()
         )
+        if isinstance(actions, Box):  # A continuous action has no probability.
+            chances[:] = math.nan
         return list(zip(listed, chances.tolist(), strict=True))
 
 
@@ -84,19 +98,18 @@ class Learning(_Batched):
         self._work += _ROW(_BEGIN, lane, 0, 0, 0, 0, 0, 0, 0, 0)
 
     def settle(self, record: Record) -> None:
-        if not record.given_up:
-            assert record.outcome and record.reward is not None
-            (state, legal, terminated, truncated), add = record.outcome, self._states.add
-            before = add(record.state), self._mask(record.legal) if record.legal else 0, self._taken.add(record.action)
-            after = add(state), self._mask(legal) if legal else 0, terminated, truncated
-            self._work += _ROW(_LEARN, record.episode.lane, *before, *after, record.action != record.suggestion)
+        """A step with no reward is passed over. So is one past the limit, which an older journal may hold."""
+        if record.outcome is None:
+            self.begin(record.episode.lane)
+            return
+        (state, legal, terminated, truncated), add = record.outcome, self._states.add
+        before = add(record.state), self._mask(record.legal) if record.legal else 0, self._taken.add(record.action)
+        after = add(state), self._mask(legal) if legal else 0, terminated, truncated
+        kind = _PASS_OVER
+        if record.reward is not None and abs(record.reward) <= MAX_REWARD:
             self._rewards.append(record.reward)
-            self.version += 1
-
-    def ask(self, record: Record) -> None:
-        mask = self._mask(record.legal) if record.legal else 0
-        self._work += _ROW(_ACT, record.episode.lane, self._states.add(record.state), mask, 0, 0, 0, 0, 0, 0)
-        self._asked += 1
+            kind, self.version = _LEARN, self.version + 1
+        self._work += _ROW(kind, record.episode.lane, *before, *after, record.action != record.suggestion)
 
     def answers(self) -> list[tuple[Any, float]]:
         """An action and its probability for each `ask` since the last call."""
@@ -118,16 +131,10 @@ class Playing(_Batched):
         self.answers()
 
     def begin(self, lane: int) -> None:
-        """Its memory starts at each step 0, and outlasts a step whose reward never came."""
+        """Its memory starts at each step 0."""
 
     def settle(self, record: Record) -> None:
         """It learns nothing."""
-
-    def ask(self, record: Record) -> None:
-        nothing = (0.0,) * self._actions.low.size if isinstance(self._actions, Box) else 0
-        seen = self._states.add(record.state), self._mask(record.legal), self._taken.add(record.previous or nothing)
-        self._work += _ROW(_ACT, record.episode.lane, *seen, record.number, 0, 0, 0, 0)
-        self._asked += 1
 
     def answers(self) -> list[tuple[Any, float]]:
         return self._run(_play, self._player)
@@ -151,6 +158,7 @@ def _serve(
         if row[0] == _BEGIN:
             learner.begin(lane)
         elif row[0] == _ACT:
+            catch_up(learner, lane, row[5], member(taken, row[4]))
             action, chances[asked] = learner.act(lane, member(states, row[2]), legal, Stream(counters, lane))
             if not is_allowed(action, legal):
                 raise IllegalAction("The learner chose an action that is not legal.")
@@ -161,15 +169,18 @@ def _serve(
                 member(states, row[2]),
                 legal,
                 member(taken, row[4]),
-                rewards[learned],
+                rewards[learned] if row[0] == _LEARN else 0.0,
                 member(states, row[5]),
                 masks[row[6]],
                 row[7] > 0,
                 row[8] > 0,
                 row[9] > 0,
             )
-            learner.learn(lane, step, Stream(counters, lane))
-            learned += 1
+            if row[0] == _LEARN:
+                learner.learn(lane, step, Stream(counters, lane))
+                learned += 1
+            else:
+                pass_over(learner, lane, step)
 
 
 @kernel
@@ -190,14 +201,16 @@ class Fixed:
     def __init__(self, policy: AnyPolicy, description: Description, seed: int) -> None:
         if isinstance(policy, Controller) and "filter" in policy.recipe:
             raise InputError("A policy that remembers cannot be the baseline. Serve it with --from and --frozen.")
-        self._policy = Episode(policy) if isinstance(policy, Controller) else policy
+        self._policy = Episode(policy, seed) if isinstance(policy, Controller) else policy
         self._description, self._random = description, random.Random(seed)
+        self._chance = policy.chance() if isinstance(policy, Rule) else None
 
     def choose(self, state: Any, number: int, legal: Legal) -> tuple[Any, float]:
         policy, actions = self._policy, self._description.actions
+        before = self._chance and self._chance.state()
         try:
             if isinstance(policy, Episode):
-                chances = policy.choose(state, legal)
+                chances, probability = policy.choose(state, legal)
             else:
                 chances = (
                     policy.ask(np.array(state), number) if isinstance(policy, Rule) else policy.chances(state, number)
@@ -207,7 +220,7 @@ class Fixed:
         if isinstance(actions, Box):
             return tuple(chances.clip(actions.low, actions.high).tolist()), math.nan
         if isinstance(policy, Episode):
-            return int(chances), 1.0
+            return int(chances), probability
         if free := chances.pop(ANY_ACTION, 0.0):
             for action in (choices := legal or range(actions.size)):
                 chances[action] = chances.get(action, 0.0) + free / len(choices)
@@ -215,4 +228,5 @@ class Fixed:
         if not chances or (legal and not chances.keys() <= set(legal)):
             raise Refused("FAILED_PRECONDITION", "The fixed policy has no legal action for this observation.")
         action = self._random.choices(list(chances), list(chances.values()))[0]
-        return action, chances[action]
+        # A rule that draws its own answer does not say how likely that was.
+        return action, math.nan if self._chance and self._chance.state() != before else chances[action]

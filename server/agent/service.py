@@ -28,13 +28,18 @@ class AgentService(rpc.AgentServicer):
         events: journal.Journal,
     ) -> None:
         self._description, self._new_desk, self._policies, self._journal = description, new_desk, policies, events
-        self._admission, self._lock = Admission(), threading.Lock()
+        self._admission, self._lock = Admission(), threading.RLock()
         self._desk: Desk | None = None
         events.append(time.time(), journal.LIMITS, json.dumps(dataclasses.asdict(limits)).encode())
-        self.desk()
+        self._current_desk()
 
-    def desk(self) -> Desk:
-        """The state that the journal leads to."""
+    def with_desk(self, work: Callable[[Desk], None]) -> None:
+        """Do something to the desk while no request can."""
+        with self._lock:
+            work(self._current_desk())
+
+    def _current_desk(self) -> Desk:
+        """The state that the journal leads to. The lock must be held."""
         if self._desk is None:
             desk = self._new_desk()
             desk.replay(self._journal)
@@ -42,9 +47,9 @@ class AgentService(rpc.AgentServicer):
         return self._desk
 
     def Describe(self, request: Any, context: Any) -> pb.AgentDescription:
-        with self._admission.call(context):
+        with self._admission.call(context), self._lock:
             self._record(journal.REWARD, pb.RewardRequest(), Desk.reward)  # So that what is overdue is counted.
-            ledger = self.desk().ledger
+            ledger = self._current_desk().ledger
             return pb.AgentDescription(
                 observations=space_message(self._description.observations),
                 actions=space_message(self._description.actions),
@@ -68,8 +73,7 @@ class AgentService(rpc.AgentServicer):
     def Reward(self, request: pb.RewardRequest, context: Any) -> pb.RewardReply:
         with self._admission.call(context):
             _check_size(request.rewards)
-            with self._lock:
-                self.desk().check_rewards(request)
+            self.with_desk(lambda desk: desk.check_rewards(request))
             return self._record(journal.REWARD, request, Desk.reward)  # type: ignore[no-any-return]
 
     def _decide(self, request: pb.DecideRequest) -> pb.DecideReply:
@@ -79,7 +83,7 @@ class AgentService(rpc.AgentServicer):
     def _record(self, kind: str, request: Any, handle: Callable[..., Any], *args: Any) -> Any:
         with self._lock:
             # If anything fails, the state is ahead of the journal, and the next request rebuilds it from there.
-            desk, self._desk, now = self.desk(), None, time.time()
+            desk, self._desk, now = self._current_desk(), None, time.time()
             try:
                 reply = handle(desk, request, now, *args)
             except BellmeshError:
