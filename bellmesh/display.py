@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .core.errors import some
+from .core.terminal import escaped
 
 if TYPE_CHECKING:
     from .checking import Checkup
@@ -225,10 +226,10 @@ def tables_text(result: "Tables") -> str:
         and result.value_intervals is None
         and max(model.grid.shape) <= _LARGEST_GRID
     ):
-        ending = model.exits
+        ending, form = model.exits, ".3f" if (abs(result.values) >= 0.01).any() else ".3g"
 
         def cell(state: int) -> str:
-            return f"{number(result.values[state], '.3f')} {' ' if ending[state] else _ARROWS.get(action(state), ' ')}"
+            return f"{number(result.values[state], form)} {' ' if ending[state] else _ARROWS.get(action(state), ' ')}"
 
         return aligned([[cell(state) if state >= 0 else "#   " for state in row] for row in model.grid.tolist()])
     columns: dict[str, Callable[[int], str]] = {
@@ -246,11 +247,11 @@ def tables_text(result: "Tables") -> str:
 
 
 def paragraphs(result: "Result", *parts: str) -> str:
-    return "\n\n".join([f"{result.environment}: {result.objective}", *parts, *result.notes])
+    return "\n\n".join([f"{escaped(result.environment)}: {result.objective}", *parts, *map(escaped, result.notes)])
 
 
 def aligned(rows: Sequence[Sequence[str]], left: tuple[int, ...] = ()) -> str:
-    rows = [["".join(c if c.isprintable() else repr(c)[1:-1] for c in cell) for cell in row] for row in rows]
+    rows = [list(map(escaped, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     padded = ([(cell.ljust if i in left else cell.rjust)(widths[i]) for i, cell in enumerate(row)] for row in rows)
     return "\n".join("  ".join(row).rstrip() for row in padded)

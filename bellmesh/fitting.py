@@ -78,6 +78,7 @@ def fit(
     episode: str | None = None,
     order_by: str | None = None,
     bin: Any = None,
+    case_sensitive: bool = False,
     least_visits: int = 5,
     caution: float = 1.0,
     discount: float | None = None,
@@ -96,7 +97,7 @@ def fit(
     columns = Columns.given(state, bin, action=action, reward=reward, cost=cost, episode=episode, order_by=order_by)
     objective, path = choose_objective(None, discount, None, average), Path(log).expanduser()
     with stopwatch() as elapsed:
-        steps = read_log(path, columns)
+        steps = read_log(path, columns, case_sensitive)
         if objective.kind != "discounted" and steps.terminal.any() == objective.average:
             raise InputError(
                 f"{'Some' if average else 'No'} steps of {steps.name} end an episode, so it has no {objective}."
@@ -160,7 +161,7 @@ def _result(
         np.where((seen > 0) & ~np.isnan(found.value.interval().mean), end[1:], np.nan) for end in found.value.ends()
     )
     intervals = {"value": found.value, **({"against": found.fallback, "difference": found.gain} if compares else {})}
-    notes = list(log.notes)
+    notes = [*log.notes, *found.notes]
     for who, worth in (
         ("The policy", found.value),
         *[("The policy that it is set against", found.fallback)] * compares,

@@ -77,6 +77,7 @@ def infer_reward(
     env_options: Mapping[str, Any] | None = None,
     state: Any = None,
     action: str | None = None,
+    case_sensitive: bool = False,
     rationality: float = 3.0,
     prior_sd: float = 1.0,
     chains: int = 4,
@@ -111,7 +112,7 @@ def infer_reward(
     objective = Objective((own if own < 1 else 0.95) if discount is None else discount)
     if objective.discount == 1:
         raise InputError("With discount 1 most rewards have no finite values. Use a discount below 1.")
-    counts = _shown(Path(demonstrations).expanduser(), Columns.given(state, action=action), model)
+    counts = _shown(Path(demonstrations).expanduser(), Columns.given(state, action=action), model, case_sensitive)
     with contextlib.ExitStack() as stack:
         if out is not None:
             settings = {"command": "infer-reward", "environment_identity": model.identity, "objective": str(objective)}
@@ -134,10 +135,10 @@ def infer_reward(
     return result
 
 
-def _shown(path: Path, columns: Columns, model: MDP) -> Floats:
+def _shown(path: Path, columns: Columns, model: MDP, case_sensitive: bool) -> Floats:
     """How often each pair was demonstrated. A row with no action, such as an episode's last, is passed over."""
     sheet = open_log(path, columns, paid=False)
-    (state,), states, _ = states_in(sheet, columns)
+    (state,), states, _ = states_in(sheet, columns, case_sensitive=case_sensitive)
     (action,), actions = named(sheet, columns.action)
     if not len(rows := np.flatnonzero(action >= 0)):
         raise InputError(f"{sheet.name} shows no action.")
@@ -197,7 +198,7 @@ def _result(
         environment=model.name,
         objective=str(objective),
         costs=False,
-        notes=tuple(notes),
+        notes=(*notes, *(uncertainty.notes if uncertainty else ())),
         env=env,
         **table_fields(env, apprentice.values, apprentice.actions),
         **uncertainty_fields(env, uncertainty),

@@ -55,7 +55,7 @@ def contestants(agents: Sequence[Any], options: Mapping[str, Any]) -> list[Conte
 
 def _values(value: Any, key: str) -> list[Any]:
     if isinstance(value, Typed):  # A comma within brackets belongs to its value.
-        return [Typed(one.strip()) for one in re.split(r",(?![^(\[]*[)\]])", value)]
+        return [Typed(one.strip()) for one in re.split(r",(?![^(\[{]*[)\]}])", value)]
     values = list(value) if isinstance(value, list | tuple | range | np.ndarray) else [value]
     if not values:
         raise InputError(f"The option {key} has no values.")

@@ -11,7 +11,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..core.arrays import Array, Floats, Ints
+from ..core.arrays import Array, Flags, Floats, Ints
 from ..envs.builtin.grids import MOVES
 
 _STYLE: Any = {
@@ -40,18 +40,43 @@ def lines(named: Mapping[str, Line], x_label: str, y_label: str) -> bytes:
     with _canvas() as (axes, png):
         drawn = []
         for i, line in enumerate(named.values()):
-            kept = np.unique(np.linspace(0, len(line.x) - 1, min(len(line.x), _MOST_POINTS)).astype(int))
-            style = {"marker": "o" if len(kept) < 3 else "", "linestyle": ("-", "--", ":", "-.")[i // 10 % 4]}
-            drawn += axes.plot(line.x[kept], line.y[kept], **style)
+            kept = _extremes(line.y)
+            style = {"marker": "o", "markersize": 3, "linestyle": ("-", "--", ":", "-.")[i // 10 % 4]}
+            alone = np.isfinite(line.y[kept]) & ~_has_neighbour(np.isfinite(line.y[kept]))
+            drawn += axes.plot(line.x[kept], line.y[kept], markevery=alone | (len(kept) < 3), **style)
             if line.low is not None and line.high is not None:
-                band = line.x[kept], line.low[kept], line.high[kept]
-                axes.fill_between(*band, color=drawn[-1].get_color(), alpha=0.2, linewidth=0)
+                _band(axes, line.x, line.low, line.high, drawn[-1].get_color())
         if any(named):
             labels = [_short(name, 50) for name in named]
-            axes.legend(drawn[:_MOST_IN_LEGEND], labels[:_MOST_IN_LEGEND], fontsize="small")
+            title = f"the first {_MOST_IN_LEGEND} of {len(drawn)}" if len(drawn) > _MOST_IN_LEGEND else None
+            axes.legend(drawn[:_MOST_IN_LEGEND], labels[:_MOST_IN_LEGEND], fontsize="small", title=title)
         axes.set(xlabel=x_label, ylabel=y_label)
         axes.grid(alpha=0.25)
     return png.getvalue()
+
+
+def _extremes(y: Floats) -> Ints:
+    """The points to draw: all of a short line, and of a long one the lowest and the highest in each short stretch."""
+    if len(y) <= _MOST_POINTS:
+        return np.arange(len(y))
+    width = -(-2 * len(y) // _MOST_POINTS)
+    stretches = np.pad(y.astype(float), (0, -len(y) % width), constant_values=np.nan).reshape(-1, width)
+    ends = [np.where(np.isfinite(stretches), sign * stretches, -np.inf).argmax(axis=1) for sign in (-1, 1)]
+    return np.unique([0, len(y) - 1, *(np.arange(0, len(y), width) + ends).ravel()])
+
+
+def _has_neighbour(is_drawn: Flags) -> Flags:
+    """A point with none is on no line, and needs a mark of its own."""
+    padded = np.pad(is_drawn, 1)
+    return padded[:-2] | padded[2:]
+
+
+def _band(axes: Any, x: Array, low: Floats, high: Floats, colour: Any) -> None:
+    kept = np.union1d(_extremes(low), _extremes(high))
+    x, low, high = x[kept], low[kept], high[kept]
+    axes.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
+    if (alone := np.isfinite(low) & np.isfinite(high) & ~_has_neighbour(np.isfinite(low) & np.isfinite(high))).any():
+        axes.vlines(x[alone], low[alone], high[alone], colour, alpha=0.2)
 
 
 def by_state(
