@@ -5,7 +5,7 @@ import logging
 import queue
 import random
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -53,11 +53,7 @@ class OwnLoop:
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         space = self.action_space
-        if isinstance(space, Discrete):
-            action = space.item(action - space.start)
-        elif isinstance(space, Tuple):
-            action = tuple(part.item(value - part.start) for part, value in zip(space.parts, action, strict=True))
-        self._told.put(action)
+        self._told.put(space.item(action - space.start) if isinstance(space, Discrete) else action)
         return self._hear()
 
     def close(self) -> None:
@@ -131,12 +127,18 @@ def _mask(actions: Finite, legal: Any) -> Flags:
     if members and _is_flags(actions, list(legal.values()) if isinstance(legal, Mapping) else members):
         raise EnvironmentFault(f"`legal` must list the legal actions, but looks like flags: {legal!r:.100}.")
     for member in members:
-        if isinstance(actions, Tuple) and isinstance(member, tuple | list | np.ndarray):
-            member = f"({', '.join(map(str, member))})"
+        if isinstance(actions, Tuple) and isinstance(member, Collection) and len(member) == len(actions.parts):
+            member = member if isinstance(member, str) else f"({', '.join(map(_name, actions.parts, member))})"
         if (index := actions.find(member)) is None:
             raise EnvironmentFault(f"`legal` must list actions. {unknown('action', str(member), actions.labels())}")
         mask[index] = True
     return mask
+
+
+def _name(part: Discrete, value: Any) -> str:
+    """`decide` returns a named part's position, so `legal` may give either that or the name."""
+    is_position = isinstance(value, int | np.integer) and not part.has_numbers and 0 <= value < part.size
+    return part.label(int(value)) if is_position else str(value)
 
 
 def _is_flags(actions: Finite, members: list[Any]) -> bool:
@@ -161,4 +163,6 @@ def from_loop(name: str, code: Any, options: dict[str, Any]) -> Environment:
     spaces = {key: value for key, value in options.items() if key in _SPACES and key not in parameters(function)}
     own = checked(function, {key: value for key, value in options.items() if key not in spaces}, name, skip=2)
     factory = functools.partial(OwnLoop, code, spaces, own)
-    return GymEnvironment(name, factory, {}, factory(), f"{getattr(code, 'digest', name)} {sorted(options.items())}")
+    return GymEnvironment(
+        name, factory, {}, factory(), (code, options), f"{getattr(code, 'digest', name)} {sorted(options.items())}"
+    )

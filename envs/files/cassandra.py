@@ -1,5 +1,6 @@
 """Models in Cassandra's `.mdp` and `.pomdp` format."""
 
+import logging
 import re
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -23,12 +24,13 @@ _RESERVED = {"uniform", "identity", "reset", "include", "exclude", "reward", "co
 _RESERVED |= {"states", "actions", "observations", "T", "O", "R", "OO", "the_end"}
 # The grammar needs a discount. Other programs read this as the one that we would use, and we read it as none.
 _NO_DISCOUNT = f"discount: {Objective().discount} # The default: this model has none of its own."
+_WHOLE_START = "# The likeliest start state; Bellmesh reads these probabilities instead: "
 
 
 def read(path: Path) -> Environment:
     # Only comments hold anything but ASCII, in whatever encoding their authors used.
     text = read_bytes(path).decode("utf-8-sig", errors="backslashreplace")
-    parsed = Parsed(path.name, text.removeprefix(_NO_DISCOUNT))
+    parsed = Parsed(path.name, re.sub(rf"(?m)^start: \S+ {_WHOLE_START}", "start: ", text.removeprefix(_NO_DISCOUNT)))
     states, actions = parsed.spaces["states"], parsed.spaces["actions"]
     (action, state, next_state), probability = _distributions(parsed, "T")
     rewards, sensor = parsed.tables["R"], None
@@ -119,12 +121,14 @@ def _start(model: MDP, states: list[str]) -> list[str]:
         return [f"start: {states[possible[0]]}"]
     if len(possible) == len(states) and np.allclose(model.start, 1 / len(states), rtol=1e-12, atol=0):
         return []
-    example = model.states.label(int(possible[0]))
-    raise InputError(
-        f"An .mdp file starts in one state, or in all alike, and {model.name} starts in {len(possible):,} of the "
-        f"{len(states):,} that the file would have{'' if len(possible) < len(states) else ', not all alike'}. "
-        f"Choose one, as in bellmesh.make(model, start={example!r}), or use .npz or .csv."
+    likeliest = states[int(model.start.argmax())]
+    logging.getLogger("bellmesh").warning(
+        "An .mdp file starts in one state, so other programs will start %s in %s. Bellmesh reads its whole start back.",
+        model.name,
+        likeliest,
     )
+    chances = [*model.start, *[0.0] * (len(states) - len(model.start))]
+    return [f"start: {likeliest} {_WHOLE_START}{' '.join(map(_decimal, chances))}"]
 
 
 def _names(space: Discrete, prefix: str) -> list[str]:

@@ -146,12 +146,12 @@ def looping(legal):
 
 @pytest.mark.parametrize(
     ("actions", "legal"),
-    [("a=0:1,b=0:1", [(0, 1), (1, 0)]), ("a=3:4,b=0:2", {(4, 2)}), ("a=on|off,b=0:1", [("off", 0), ("on", 1)])],
+    [("a=0:1,b=0:1", [(0, 1), (1, 0)]), ("a=3:4,b=0:2", {(4, 2)}), ("a=on|off,b=0:1", [(1, 0), ("on", 1)])],
 )
 def test_an_own_loop_lists_whole_actions_of_several_parts(actions, legal):
     run, sent = looping(legal)
     tried(run, state="0:0", actions=actions)
-    assert sent == set(legal)
+    assert sent == {(0 if a == "on" else a, b) for a, b in legal}
 
 
 @pytest.mark.parametrize(

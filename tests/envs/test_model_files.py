@@ -114,8 +114,6 @@ def test_a_model_written_back_is_the_same_problem(tmp_path, name, suffix):
         with pytest.raises(InputError, match="illegal actions or noisy rewards"):
             model.save(path)
         return
-    if suffix == ".mdp" and name == "gym:Taxi-v4":
-        model = bellmesh.make(model, start="1")
     model.save(path)
     before, after = bellmesh.solve(model), bellmesh.solve(path)
     assert (after.objective, after.costs) == (before.objective, before.costs)

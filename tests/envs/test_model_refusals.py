@@ -128,12 +128,10 @@ def test_an_mdp_file_has_a_discount_and_at_most_one_start_state(tmp_path, more, 
     assert (again.objective, again.identity) == (model.objective, model.identity)
 
 
-def test_a_start_that_an_mdp_file_cannot_hold_is_refused_but_still_read(tmp_path):
-    uneven = MDP.from_arrays(np.full((2, 1, 2), 0.5), [[1], [0]], start=[0.25, 0.75])
-    ending = MDP.from_transitions([0, 1], 0, 0, 1, 1, terminal=True)
-    for model in (uneven, ending):
-        with pytest.raises(InputError, match=r"bellmesh.make\(model, start='0'\)"):
-            model.save(tmp_path / "model.mdp")
-    assert list(tmp_path.iterdir()) == []
+def test_a_start_that_an_mdp_file_cannot_hold_is_kept_in_a_comment_with_a_warning(tmp_path, caplog):
+    MDP.from_arrays(np.full((2, 1, 2), 0.5), [[1], [0]], start=[0.25, 0.75]).save(path := tmp_path / "model.mdp")
+    assert re.findall(r"^start:[^#\n]*", path.read_text(), re.MULTILINE) == ["start: s1 "]
+    assert "other programs will start model in s1" in caplog.text
+    assert bellmesh.make(path).start.tolist() == [0.25, 0.75]
     older = file_of(tmp_path, "start: 0.25 0.75", "T: * identity", header="states: a b actions: go", name="m.mdp")
     assert bellmesh.make(older).start.tolist() == [0.25, 0.75]
