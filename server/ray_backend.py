@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from ..core.errors import BellmeshError, WorkerLost
+from .autoscaling import cpus_requested
 from .backends import Backend, Handle
 from .ray_cluster import joined_ray, private_ray
 
@@ -23,7 +24,9 @@ def ray_backend(address: str | None, objects: int) -> Iterator[Backend]:
     """Join the cluster at `address`, or use the Ray that this program has started, or start a private one."""
     running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
     with contextlib.nullcontext() if running else joined_ray(address) if address else private_ray(objects):
-        yield _Actors(objects, private=not (running or address))
+        private = not (running or address)
+        with contextlib.nullcontext() if private else cpus_requested(objects):
+            yield _Actors(objects, private)
 
 
 class _Host:
