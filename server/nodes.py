@@ -37,7 +37,7 @@ log = logging.getLogger("bellmesh")
 def cluster(commands: Sequence[str], host: str | None) -> Iterator[None]:
     """The head has no CPUs of its own. The block begins once every node has joined."""
     nodes: list[subprocess.Popen[bytes]] = []
-    with private_ray(0, head_address(host)) as address:
+    with contextlib.ExitStack() as closing, private_ray(0, head_address(host)) as address:
         import ray
 
         invitation = json.dumps({"address": address, "token": os.environ["RAY_AUTH_TOKEN"]}) + "\n"
@@ -60,6 +60,8 @@ def cluster(commands: Sequence[str], host: str | None) -> Iterator[None]:
             log.info("%d nodes have joined, with %g CPUs.", joined, ray.cluster_resources().get("CPU", 0))
             yield
         finally:
+            # Ray prints that it has lost each node, which must not follow the job's result on standard output.
+            closing.enter_context(contextlib.redirect_stdout(sys.stderr))
             with uninterrupted():
                 _dismiss(nodes)
 
