@@ -12,14 +12,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from bellmesh.agents.controller import FILE as CONTROLLER
+from bellmesh.agents.stored_policy import FILE as CONTROLLER
 from bellmesh.cli.options import read_job
-from bellmesh.core.archives import read_arrays
+from bellmesh.core.archives import RESULT, SETTINGS, read_arrays
 from bellmesh.core.errors import InputError
 from bellmesh.core.files import read_bytes
 from bellmesh.core.user_code import UserCode, is_reference
 from bellmesh.envs.builtin import NAMES as BUILT_IN
-from bellmesh.server.run_folder import POLICY, SETTINGS
+from bellmesh.server.run_folder import POLICY
 
 JOB = "bellmesh-job.toml"
 MOST_BYTES = 700_000
@@ -109,8 +109,11 @@ def _contents(key: str, name: str) -> Iterator[tuple[Path, bytes]]:
         return
     is_empty = True
     for file in _policy_files(path) if key == "policy" and path.is_dir() else _within(path):
-        if file.name == CONTROLLER:
-            _check_names_no_code(file)
+        if file.name == CONTROLLER and _recipe(file).get("code"):
+            raise InputError(
+                f"{file} names a file of Python code by its path on the machine that made it, "
+                "where the cluster cannot find it."
+            )
         is_empty = False
         yield file, read_bytes(file, MOST_BYTES + 1)
     if is_empty:
@@ -121,7 +124,10 @@ def _policy_files(folder: Path) -> list[Path]:
     """A run's checkpoints are large, and no part of its policy."""
     if not any((folder / name).is_file() for name in (POLICY, CONTROLLER)):
         raise InputError(f"The folder has neither {POLICY} nor {CONTROLLER}.")
-    return [folder / name for name in (SETTINGS, POLICY, CONTROLLER) if (folder / name).is_file()]
+    names = [SETTINGS, POLICY, CONTROLLER]
+    if (folder / CONTROLLER).is_file() and "names" not in _recipe(folder / CONTROLLER):
+        names += [RESULT, "values.csv", "q_values.csv"]  # The order of its states and actions is then read from these.
+    return [folder / name for name in names if (folder / name).is_file()]
 
 
 def _within(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -139,14 +145,10 @@ def _within(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
             yield from _within(child, (*above, path.resolve()))
 
 
-def _check_names_no_code(controller: Path) -> None:
-    """The recipe is only read. Loading the policy would run what it names."""
+def _recipe(controller: Path) -> dict[str, Any]:
+    """It is only read. Loading the policy would run any code that it names."""
+    stored = read_arrays(controller) or {}
     try:
-        code = json.loads((read_arrays(controller) or {})["recipe"].tobytes()).get("code")
-    except (KeyError, ValueError, AttributeError):
+        return dict(json.loads(stored["recipe"].tobytes()))
+    except (KeyError, ValueError, TypeError, RecursionError):
         raise InputError(f"{controller} is damaged.") from None
-    if code:
-        raise InputError(
-            f"{controller} names a file of Python code by its path on the machine that made it, "
-            "where the cluster cannot find it."
-        )

@@ -21,10 +21,11 @@ from typing import Any, TypeVar
 from job_files import JOB, files_of
 
 from bellmesh.cli.options import CLUSTER_COMMANDS, read_job
+from bellmesh.core.archives import RESULT
 from bellmesh.core.errors import BellmeshError, InputError, unknown
 from bellmesh.core.files import replacing
+from bellmesh.core.terminal import escaped
 from bellmesh.server.ray_cluster import QUIET
-from bellmesh.server.run_folder import RESULT
 
 T = TypeVar("T")
 
@@ -90,7 +91,7 @@ def manifests(name: str, files: dict[str, bytes], folder: str, given: argparse.N
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(escaped(message, keep="\n"), file=sys.stderr, flush=True)
 
 
 def kubectl(*arguments: str, text: str | None = None, seconds: float | None = ANSWER_SECONDS) -> str:

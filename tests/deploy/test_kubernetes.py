@@ -45,7 +45,7 @@ def sent(folder, *more):
     files, rayjob = json.loads(done.stdout)["items"]
     pod = rayjob["spec"]["rayClusterSpec"]["workerGroupSpecs"][0]["template"]["spec"]
     items = pod["volumes"][0]["configMap"]["items"][1:]
-    return {item["path"]: base64.b64decode(files["binaryData"][item["key"]]).decode() for item in items}
+    return {item["path"]: base64.b64decode(files["binaryData"][item["key"]]).decode("latin") for item in items}
 
 
 @pytest.fixture
@@ -184,6 +184,14 @@ def test_a_job_that_cannot_travel_whole_is_refused_and_no_folders_code_is_run(tm
     done = launch(tmp_path, "--print")
     assert (done.returncode, done.stdout, (tmp_path / "ran").exists()) == (2, "", False)
     assert reason in done.stderr
+
+
+@pytest.mark.parametrize(("recipe", "more"), [({"names": {}}, []), ({}, ["result.json", "values.csv"])])
+def test_a_policy_of_arrays_goes_with_whatever_says_its_names(tmp_path, recipe, more):
+    put(tmp_path, {f"old/{name}": "" for name in ("run.json", "result.json", "values.csv", "final.npz")})
+    np.savez(tmp_path / "old/policy.npz", format=1, recipe=np.frombuffer(json.dumps(recipe).encode(), np.uint8))
+    write(tmp_path / "job.toml", 'policy = "old"')
+    assert sent(tmp_path).keys() == {f"old/{name}" for name in ("run.json", "policy.npz", *more)}
 
 
 def kubectl(folder, results=None, **answers):
