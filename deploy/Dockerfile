@@ -2,6 +2,7 @@
 FROM python:3.12-slim
 
 # KubeRay's health probes may call wget, and it submits the job through Ray's dashboard, which is in ray[default].
+# The base image has the rest: bash for KubeRay's commands, GNU env for the entrypoint, and tar for `kubectl cp`.
 RUN apt-get update && apt-get install --yes --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
 COPY pyproject.toml README.md LICENSE /source/
 COPY agents /source/agents

@@ -161,7 +161,7 @@ def test_slurm_runs_a_job_and_an_array_and_returns_the_status():
             NodeName={host} NodeAddr=10.77.0.1 CPUs=2
             PartitionName=all Nodes=ALL Default=YES State=UP
             """
-        net.env |= {"SLURM_CONF": str(write(folder / "slurm.conf", settings)), "BELLMESH_HOST": "10.77.0.1"}
+        net.env |= {"SLURM_CONF": str(write(folder / "slurm.conf", settings))}
         write(folder / "cgroup.conf", "CgroupPlugin=cgroup/v1")  # It is never used, but detecting one can fail.
         (folder / "spool").mkdir()
         net.start(0, "slurmctld", "-D")
@@ -172,12 +172,12 @@ def test_slurm_runs_a_job_and_an_array_and_returns_the_status():
             command = "sbatch", "--wait", *slurm.split(), ROOT / "deploy/slurm.sh", *job
             return net.start(0, *command).wait(400), [path.read_text() for path in folder.glob("slurm-*.out")]
 
-        status, said = submit("--cpus-per-task 2", ROOT / "deploy/job.toml", "--steps", "1e7")
+        status, said = submit("--exclusive", ROOT / "deploy/job.toml", "--steps", "1e7")
         assert status == 0, said
         assert "1 nodes have joined, with 2 CPUs" in said[0]
         expected = bellmesh.train("gym:Taxi-v4", "q-learning", steps=10**7, workers=2).to_json()["values"]
         assert json.loads((folder / "runs/taxi/result.json").read_text())["values"] == expected
-        assert submit("", ROOT / "deploy/job.toml", "--seed", "1")[0] == 2
+        assert submit("--cpus-per-task 2", ROOT / "deploy/job.toml", "--seed", "1")[0] == 2
 
         write(
             folder / "job.toml", 'command = "compare"\nenv = "chain"\nagent = ["adp"]\nseeds = 9\nsteps = 99\nout = "c"'
