@@ -16,6 +16,7 @@ from .regret import Gaps
 
 TICKS, STEPS, EPISODES, MISSES = range(4)
 REWARD, REGRET = range(2)
+TRAIL_SAVED = "steps_left", "counters", "tally", "earned"
 # A quarter of exploring episodes begin at the environment's own start, to favour the states that it leads to.
 _OWN_START_BELOW = 2**30
 
@@ -47,8 +48,6 @@ class Trail(NamedTuple):
     clock: Floats | None
     """When the last observations arrived, and the seconds allowed until their actions."""
 
-    SAVED = "steps_left", "counters", "tally", "earned"
-
     @classmethod
     def of(
         cls,
@@ -76,7 +75,7 @@ class Trail(NamedTuple):
 
     def arrays(self) -> Arrays:
         """What must be saved to continue between two ticks."""
-        return {name: getattr(self, name) for name in self.SAVED}
+        return {name: getattr(self, name) for name in TRAIL_SAVED}
 
     def choose_start(self, lane: int) -> int:
         if self.settable_states == 0:

@@ -82,4 +82,4 @@ class NamedPolicy:
 def columns_of(folder: Path) -> Columns | None:
     """Those under which a folder's policy was fitted to a log, if it was."""
     stored = (read_json(folder / SETTINGS) or {}).get("columns")
-    return stored and Columns.given(stored["state"], stored["bins"], action=stored["action"])  # type: ignore[no-any-return]
+    return stored and Columns.given(stored["state"], stored["bins"], action=stored["action"])

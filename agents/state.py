@@ -60,6 +60,12 @@ def part(cls: Any = None, /, *, defaults: type = object, **options: bool) -> Any
     return declare_roles(with_defaults(cls, (defaults,), (), **options))
 
 
+def explores(cls: T) -> T:
+    """Mark a part whose arrays only steer exploration, so that a `warm_start` can do without them."""
+    cls.__explores__ = True  # type: ignore[attr-defined]
+    return cls
+
+
 def hooks(node: Any, name: str) -> list[Callable[..., Any]]:
     """The methods called `name` of a learner's parts, and then its own."""
     inner = [hook for value in node if _is_part(value) for hook in hooks(value, name)]
@@ -143,7 +149,7 @@ def _growing(node: Any, prefix: str = "") -> Iterator[str]:
 def _exploring(node: Any, prefix: str = "") -> Iterator[str]:
     for name, value in _fields(node):
         if _is_part(value):
-            yield from [f"{prefix}{name}."] if hasattr(value, "explores") else _exploring(value, f"{prefix}{name}.")
+            yield from [f"{prefix}{name}."] if hasattr(value, "__explores__") else _exploring(value, f"{prefix}{name}.")
 
 
 def change(node: Any, base: Arrays) -> Arrays:

@@ -167,7 +167,7 @@ def _by_simulation(
         if on_progress:
             on_progress((which + done / episodes) / len(policies))
 
-    notes = []
+    notes: list[str] = []
     if objective.average:
         runs, notes = long_run.averages(env, policies, episodes, seed, advance)
     else:

@@ -138,7 +138,9 @@ def serve_agent(
     definitions = {"agent": learner and learner.definition, "features": learner and learner.options.get("features")}
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(RunFolder(out, settings, definitions=definitions))
-        start = starting_state(folder, from_ and Path(from_).expanduser(), learner, task, env) if learner else None
+        start = (
+            starting_state(folder, Path(from_).expanduser() if from_ else None, learner, task, env) if learner else None
+        )
 
         def new_desk() -> Desk:
             if learner is None:

@@ -68,7 +68,8 @@ def train(
 ) -> Run:
     """Train `agent` for `steps` in all, over `workers` that each drive `lanes`.
 
-    The same seed, workers and lanes give the same tables on every back end, unless there is a `deadline`.
+    On one type of processor, the same seed, workers and lanes give the same tables on every back end, unless there is
+    a `deadline`.
     With `out`, the same call continues an unfinished run, and more steps extend it.
     """
     in_range("seed", seed, 0, whole=True)

@@ -9,6 +9,7 @@ import dataclasses
 import enum
 import functools
 import hashlib
+import os
 import pickle
 import random
 import site
@@ -24,6 +25,7 @@ from .fingerprint import names_in
 
 _PLAIN = (bool, int, float, complex, str, bytes, np.generic, np.dtype, type(None))
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
+_WHEREABOUTS = ("__file__", "__name__")
 _OURS = ("bellmesh", "gymnasium")
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), "<frozen")
 
@@ -90,9 +92,9 @@ class _Walk:
     def _parts(self, value: Any) -> tuple[str, list[Any]]:
         kind = type(value)
         if kind in (tuple, list):
-            return kind.__name__, list(value)
+            return (repr(value), []) if _is_flat(value) else (kind.__name__, list(value))
         if kind is dict:
-            return "dict", [part for item in value.items() for part in item]
+            return "dict", [list(value), list(value.values())]
         if isinstance(value, set | frozenset):
             return "set", sorted(_digest([member]) for member in value)
         if isinstance(value, enum.Enum):
@@ -132,7 +134,11 @@ class _Walk:
         if "globals" in names:
             read = _members(value.__globals__)
         else:
-            read = [value.__globals__[name] for name in dict.fromkeys(names) if name in value.__globals__]
+            read = [
+                value.__globals__[name]
+                for name in dict.fromkeys(names)
+                if name in value.__globals__ and name not in _WHEREABOUTS
+            ]
         cells = [cell.cell_contents for cell in value.__closure__ or () if cell != CellType()]
         return value.__qualname__, [
             value.__code__,
@@ -152,6 +158,8 @@ class _Walk:
             if dataclasses.is_dataclass(value):  # A field added later, at its default, changes nothing.
                 fields = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
                 return "", [one for field, one in fields if not (isinstance(one, _PLAIN) and one == field.default)]
+        if value is os.environ:  # It differs from one shell to the next.
+            return "environment", []
         if isinstance(value, tuple):
             return "tuple", [kind, *value]
         if isinstance(value, Mapping) and self._is_library(kind):
@@ -182,6 +190,11 @@ class _Walk:
         if not self._packages and isinstance(value, FunctionType | type) and package not in ("numba", "numpy"):
             self._packages.add(package)
         return package not in self._packages and file.startswith(_INSTALLED)
+
+
+def _is_flat(items: Any) -> bool:
+    """A long list of plain numbers or names is much quicker to take whole."""
+    return {*map(type, items)} <= {bool, int, float, str}
 
 
 def _members(namespace: Mapping[str, Any]) -> list[Any]:

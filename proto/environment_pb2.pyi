@@ -11,7 +11,7 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("name", "observations", "actions", "offline", "max_lanes", "masked", "settable_states", "restorable", "objective", "costs", "fast", "identity", "hidden")
+    __slots__ = ("name", "observations", "actions", "offline", "max_lanes", "masked", "settable_states", "restorable", "objective", "costs", "fast", "identity", "hidden", "definition")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
     ACTIONS_FIELD_NUMBER: _ClassVar[int]
@@ -25,6 +25,7 @@ class Description(_message.Message):
     FAST_FIELD_NUMBER: _ClassVar[int]
     IDENTITY_FIELD_NUMBER: _ClassVar[int]
     HIDDEN_FIELD_NUMBER: _ClassVar[int]
+    DEFINITION_FIELD_NUMBER: _ClassVar[int]
     name: str
     observations: Space
     actions: Space
@@ -38,7 +39,8 @@ class Description(_message.Message):
     fast: bool
     identity: str
     hidden: bool
-    def __init__(self, name: _Optional[str] = ..., observations: _Optional[_Union[Space, _Mapping]] = ..., actions: _Optional[_Union[Space, _Mapping]] = ..., offline: _Optional[bool] = ..., max_lanes: _Optional[int] = ..., masked: _Optional[bool] = ..., settable_states: _Optional[int] = ..., restorable: _Optional[bool] = ..., objective: _Optional[_Union[Objective, _Mapping]] = ..., costs: _Optional[bool] = ..., fast: _Optional[bool] = ..., identity: _Optional[str] = ..., hidden: _Optional[bool] = ...) -> None: ...
+    definition: str
+    def __init__(self, name: _Optional[str] = ..., observations: _Optional[_Union[Space, _Mapping]] = ..., actions: _Optional[_Union[Space, _Mapping]] = ..., offline: _Optional[bool] = ..., max_lanes: _Optional[int] = ..., masked: _Optional[bool] = ..., settable_states: _Optional[int] = ..., restorable: _Optional[bool] = ..., objective: _Optional[_Union[Objective, _Mapping]] = ..., costs: _Optional[bool] = ..., fast: _Optional[bool] = ..., identity: _Optional[str] = ..., hidden: _Optional[bool] = ..., definition: _Optional[str] = ...) -> None: ...
 
 class Objective(_message.Message):
     __slots__ = ("discount", "horizon", "average")

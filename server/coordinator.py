@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..agents import state
-from ..agents.loop import Trail
+from ..agents.loop import TRAIL_SAVED
 from ..core.archives import require
 from ..core.arrays import Arrays, prefixed, under
 from ..core.errors import Divergence
@@ -55,7 +55,7 @@ class Progress:
             return cls(job.build(), [None] * job.task.workers)
         own = [under(f"worker{index}.", arrays) for index in range(job.task.workers)]
         for index, one in enumerate(own):
-            require(one, (*(f"trail.{name}" for name in Trail.SAVED), *["snapshot"] * job.description.restorable))
+            require(one, (*(f"trail.{name}" for name in TRAIL_SAVED), *["snapshot"] * job.description.restorable))
             if index == 0 or one.keys() != own[0].keys():
                 state.restore(job.build(), under("kept.", one), state.kept)
         columns = {name: column.tolist() for name, column in curve_in(arrays).items()}

@@ -36,7 +36,7 @@ _JOINT_KEY = "joint_action_mask"
 
 def connect(name: str, endpoint: Endpoint) -> Environment:
     """The protocol cannot say that a server is a simulator, so it is taken to be online."""
-    env = GymEnvironment(name, functools.partial(_World, endpoint), {}, _World(endpoint), name)
+    env = GymEnvironment(name, functools.partial(_World, endpoint), {}, _World(endpoint), (name,), name)
     env.description = dataclasses.replace(env.description, mode="online", max_lanes=MAX_CALLS)
     return env
 

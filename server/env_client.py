@@ -3,7 +3,7 @@
 import dataclasses
 import io
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import grpc
 import numpy as np
@@ -20,6 +20,7 @@ from .hosting import MAX_CALLS
 
 # A round trip takes as long as stepping and learning from about this many lanes.
 _LANES_OFFLINE = 8192
+_UNDECLARED = "`legal` forbids an action, though its description does not say `masked`."
 
 
 class RemoteEnvironment(Environment):
@@ -32,6 +33,9 @@ class RemoteEnvironment(Environment):
             description = wire.description_from(first, name)
         except InputError as error:
             raise EnvironmentFault(f"{name} gave a description that cannot be used. {error}") from None
+        self._definition = f"{first.name} {first.definition or first.identity}"
+        for message in (first, *others):  # Copies that have run for a while may differ in counters of their own.
+            message.ClearField("definition")
         if any(other != first for other in others):
             raise InputError(f"The servers of {name} describe different environments.")
         self._identity = f"{first.name} {first.identity}"
@@ -44,6 +48,10 @@ class RemoteEnvironment(Environment):
     @property
     def identity(self) -> str:
         return self._identity
+
+    @property
+    def definition(self) -> Any:
+        return self._definition
 
     def default_lanes(self, mode: Mode) -> int:
         return max(
@@ -141,9 +149,12 @@ class _RemoteSession(CheckedSession):
             request = pb.SessionRequest()
             request.step.actions = self._actions.get(begin, end)
             exchange.send(request)
+        is_unmasked = self.raw.legal is None
         for exchange, begin, end in shares:
             reply = exchange.receive()
             try:
+                if is_unmasked and 0 in reply.legal:
+                    raise InputError(_UNDECLARED)
                 for rows in self._replied:
                     rows.put(getattr(reply, rows.field), begin, end - begin)
                 for rows in self._endings:
@@ -164,6 +175,8 @@ class _RemoteSession(CheckedSession):
 
     def _take_starts(self, reply: pb.SessionReply, lanes: Ints) -> None:
         try:
+            if self.raw.legal is None and 0 in reply.legal:
+                raise InputError(_UNDECLARED)
             for rows, array in zip(self._replied, (self.raw.observation, self.raw.legal), strict=False):
                 if array is not None:
                     array[lanes] = rows.unpack(getattr(reply, rows.field), len(lanes))

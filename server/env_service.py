@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
+from ..core.definition import Definition
 from ..core.errors import BellmeshError, InputError, summarise
 from ..core.kernels import holding_gil, kernel, specialised
 from ..core.spaces import MAX_INDEX
@@ -47,6 +48,7 @@ class _Service(rpc.EnvironmentServicer):
             restorable=description.restorable and description.mode == "offline",
         )
         self._message = wire.description_message(self._description, env.identity)
+        self._message.definition = Definition(env.definition).digest
         if description.compiled:  # Compile now, and not while a client waits.
             ServedSession(env, description, [0]).warm_up()
 

@@ -51,7 +51,7 @@ def from_models(models: Iterator[MDP | None], task: Task, entries: int) -> Uncer
         unsolved += is_unknown.any()
     ends = np.array([np.quantile(side, q, axis=0, method="weibull") for side, q in ((lows, 0.025), (highs, 0.975))])
     is_open = (np.abs(ends) > math.sqrt(_FAR)).any(axis=0)
-    notes = ()
+    notes: tuple[str, ...] = ()
     if unsolved:
         notes = (
             f"{unsolved} of {count} draws from the posterior had no finite solution, or none was found in time. "

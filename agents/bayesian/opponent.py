@@ -151,8 +151,10 @@ class BayesianOpponent(NamedTuple):
 
     def uncertainty(self, task: Task) -> Uncertainty | None:
         found = credible.from_models(self.models(task, True), _by_state(task), len(self.target))
-        return found and Uncertainty(
-            *map(self.spread, (found.low, found.high, found.probability_best)), notes=found.notes
+        if found is None:
+            return None
+        return Uncertainty(
+            self.spread(found.low), self.spread(found.high), self.spread(found.probability_best), found.notes
         )
 
     def spread(self, by_state: Any, axis: int = 0) -> Any:

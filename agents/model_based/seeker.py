@@ -6,13 +6,14 @@ import numpy as np
 
 from ..parts.counts import ACTION, NONE, SAME_TARGET, STATE, Counts
 from ..parts.queue import Queue
-from ..state import Kept, part
+from ..state import Kept, explores, part
 
 _GOAL, _AGE, _ARRIVED = range(3)
 # A route costs a pass over the counts, so it is followed for at least a step for each this many entries.
 _ENTRIES_PER_STEP = 256
 
 
+@explores
 @part
 class Seeker(NamedTuple):
     """With no states, it is switched off."""
@@ -21,8 +22,6 @@ class Seeker(NamedTuple):
     cost: Kept
     progress: Kept
     queue: Queue
-
-    explores = True
 
     @classmethod
     def of(cls, states: int) -> "Seeker":

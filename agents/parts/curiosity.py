@@ -12,13 +12,14 @@ from ..approximate.features import Featuring
 from ..approximate.functions import function_of
 from ..approximate.pace import Pace
 from ..learner import Task, Transition
-from ..state import Scratch, part
+from ..state import Scratch, explores, part
 from .exploration import best_value
 from .table import Stepping, Table
 
 _REWARD, _CODE, _FAMILIARITY = range(3)
 
 
+@explores
 @part
 class Curious(NamedTuple):
     """Adds to another rule's values the novelty that lies ahead, which is learned apart so that they stay true.
@@ -37,8 +38,6 @@ class Curious(NamedTuple):
     weight: float
     discount: float
     by_error: bool
-
-    explores = True
 
     @classmethod
     def of(cls, task: Task, featuring: Featuring, inner: Any, weight: float, by_error: bool) -> "Curious":

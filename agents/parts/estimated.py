@@ -19,6 +19,7 @@ def solution_of(model: MDP | None, task: Task, visits: Floats) -> Estimate:
     """Where the model has no solution for the objective, that for a discount near 1 stands in, and a note says so."""
     if model is None:
         return Estimate.greedy(np.zeros(visits.shape), 0 * visits)
+    notes: tuple[str, ...]
     try:
         found = estimate_of(exact := optimum(model, task.objective))
         notes = () if exact.converged else (f"The estimated model was solved only to {exact.answer.error_bound:.2g}.",)

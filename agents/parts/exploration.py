@@ -18,7 +18,7 @@ from ...core.options import in_range
 from ...core.streams import Stream
 from ..approximate.features import TABLE, Featuring
 from ..learner import Task, Transition
-from ..state import Averaged, Scratch, Summed, part
+from ..state import Averaged, Scratch, Summed, explores, part
 
 _DECAY_VISITS = 100.0
 _DECAY_STEPS = 1000.0
@@ -158,14 +158,13 @@ class _Ageing(NamedTuple):
         self.steps[0] += 1
 
 
+@explores
 @part
 class EpsilonGreedy(NamedTuple):
     """With probability epsilon any legal action, and otherwise any of the best, with no branch to mispredict."""
 
     schedule: Any
     epsilon: float
-
-    explores = True
 
     def choose(self, state: int, values: Floats, legal: Any, rng: Stream) -> tuple[int, float]:
         pick, coin = rng.halves()
@@ -194,6 +193,7 @@ class EpsilonGreedy(NamedTuple):
         self.schedule.observe(step)
 
 
+@explores
 @part
 class Softmax(NamedTuple):
     """Odds of exp(value / temperature), mixed with a share epsilon of uniform choice."""
@@ -204,8 +204,6 @@ class Softmax(NamedTuple):
     temperature: float
     relative: float
     """Added to the temperature, as a multiple of the spread of the values."""
-
-    explores = True
 
     def coldness(self, state: int, values: Floats, legal: Any) -> float:
         worst = np.inf

@@ -25,7 +25,10 @@ def solve_average(problem: Problem, tolerance: float, effort: Effort, label: Cal
     if answer.error_bound <= tolerance or effort.spent:
         return answer
     # The relative values are so large that rounding hides the gain's last digits. Solve for what is left of them.
-    below, above = (_enclose(rest, tolerance / 4, effort, label) for rest in problem.shaped(answer.values, 1.0))
+    try:
+        below, above = (_enclose(rest, tolerance / 4, effort, label) for rest in problem.shaped(answer.values, 1.0))
+    except UnboundedError:  # The allowances for rounding differ between classes. The first bound covers them all.
+        return answer
     assert below.gains is not None and above.gains is not None
     gain = Answer.between(0.0, below.gains - below.error_bound, above.gains + above.error_bound, below.choice)
     refined = Answer(answer.values + below.values, below.choice, gain.error_bound, gains=gain.values)

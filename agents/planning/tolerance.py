@@ -1,5 +1,6 @@
 """How closely to solve. A stated tolerance is absolute. The default follows the problem's own units."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 
@@ -42,7 +43,8 @@ def to_tolerance(
     answer = _as_near_as_can_be(solve, DEFAULT_TOLERANCE * unit, rewards, effort)
     # A large penalty that a good policy never pays makes the rewards a poor guide, so the values have the last word.
     for _ in range(_MOST_REFINEMENTS):
-        own = unit_of(_size(answer))
+        # A gain can be 0 in any units, so its relative values count too.
+        own = unit_of(max(_size(answer), _size(dataclasses.replace(answer, gains=None)) / 100))
         if own > unit / 50 or answer.error_bound <= DEFAULT_TOLERANCE * own:
             break
         finer = answer if effort.spent else solve(DEFAULT_TOLERANCE * own)

@@ -53,11 +53,12 @@ def test_a_definition_changes_with_an_edit_and_with_nothing_else(tmp_path, sourc
 def test_a_definition_is_the_same_in_every_process(tmp_path):
     source = """
         import logging, random, threading, numpy
+        from os import environ
         NAMES, rng, other, lock = {"a", "b", "c", "d"}, random.Random(), numpy.random.default_rng(), threading.Lock()
         log, loop = logging.getLogger(__name__.partition("_")[0]), []
         loop.append(loop)
         def rule(state):
-            assert NAMES and rng and other and lock and log and loop
+            assert NAMES and rng and other and lock and log and loop and environ
             return "run"
     """
     rule = write(tmp_path / "rule.py", source)

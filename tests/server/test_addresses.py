@@ -34,7 +34,9 @@ print(json.dumps({host: found(host) for host in sys.argv[1:]}))
 
 def on_host(folder, *command, more="true"):
     write(folder / "hosts", HOSTS)
-    done = run_isolated(command, folder, f"{SETUP.format(folder=folder)} && {more}", "--uts", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="1")
+    done = run_isolated(
+        command, folder, f"{SETUP.format(folder=folder)} && {more}", "--uts", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="1"
+    )
     assert done.returncode == 0, done.stderr
     return done
 

@@ -112,6 +112,11 @@ def test_a_servers_bad_reply_is_named_by_train_and_by_check(field, value, messag
     assert message in finding.detail
 
 
+def test_a_mask_that_a_server_did_not_declare_is_not_lost():
+    with outside(Minimal(lambda reply, context: setattr(reply, "legal", bytes([1, 0])))) as address:
+        assert "does not say `masked`" in bellmesh.check(address).findings[0].detail
+
+
 def test_check_passes_sound_environments_and_says_what_to_fix_in_others():
     with bellmesh.serve_env("gym:Taxi-v4") as server:
         for env in (f"grpc://{server.address}", "gym:Pendulum-v1", sims.Masked):

@@ -1,7 +1,7 @@
 """The commands behind the folders in `fixtures/stored`, one for each kind of thing that a release stores.
 
-`stored.py make` runs them in the current folder, with the release whose folders are wanted. `stored.py open` prints what
-today's code makes of a copy of those. Both run as plain Python, which spares compiling every learner.
+`stored.py make` runs them in the current folder, with the release whose folders are wanted. `stored.py open` prints
+what today's code makes of a copy of those. Both run as plain Python, which spares compiling every learner.
 """
 
 import json
