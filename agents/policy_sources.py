@@ -14,6 +14,7 @@ from ..core.naming import places, require_same_parts
 from ..core.objective import Objective
 from ..core.spaces import Box, Finite, Space, start_of
 from ..core.user_code import UserCode, is_reference
+from ..envs.building import check_size
 from ..envs.environment import Environment
 from .controller import Controller
 from .planning.planner import plan
@@ -55,6 +56,7 @@ def load_policy(source: Any, env: Environment, objective: Objective, trust: bool
         raise InputError(f"{env.description.name} has a continuous space, so its policy cannot be a table of states.")
     if isinstance(source, Policy):
         return source
+    check_size("A table of this policy", observations.size, 0)
     if isinstance(source, str) and source == "uniform":
         return Policy.uniform(observations.size)
     if isinstance(source, str) and source == "optimal":

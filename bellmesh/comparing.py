@@ -33,7 +33,7 @@ from .server.team import Team
 from .server.trials import Trials
 from .sweeps import Contestant, contestants
 
-MAX_TRIALS = 2_000_000
+MAX_TRIALS, MAX_STEPS = 2_000_000, 10**12
 _POINTS = 50
 _OWN_AIMS = {"discounted": "discount=0.99", "average": "average=true"}
 _WAVE_SECONDS = 0.5
@@ -70,6 +70,7 @@ def compare(
     A seed's result depends on its number and on `seed`, and not on the workers, the back end or the shard.
     """
     seeds, steps = count_of("seeds", seeds), count_of("steps", steps)
+    in_range("steps", steps, 1, MAX_STEPS, whole=True)
     in_range("seed", seed, 0, whole=True)
     in_range("workers", workers, 1, MAX_WORKERS, whole=True)
     index, shards = _shard(shard, seeds)

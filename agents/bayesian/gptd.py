@@ -7,6 +7,7 @@ import numpy as np
 
 from ...core.arrays import Floats
 from ...core.errors import InputError
+from ...core.objective import MAX_REWARD
 from ...core.options import in_range
 from ...core.spaces import Box
 from ...core.streams import Stream
@@ -66,9 +67,9 @@ class Process(NamedTuple):
 
     @classmethod
     def of(cls, function: Linear, task: Task, covarying: Covarying) -> "Process":
-        in_range("length", covarying.length, 0)
+        in_range("length", covarying.length, 0, MAX_REWARD)
         for name in ("prior_sd", "noise"):
-            in_range(name, 1 if getattr(covarying, name) is None else getattr(covarying, name), 1e-12)
+            in_range(name, 1 if getattr(covarying, name) is None else getattr(covarying, name), 1e-12, MAX_REWARD)
         size, correlation = len(function.weights), np.zeros((0, 0))
         if covarying.length:
             if isinstance(task.observations, Box) or not is_table(function):

@@ -34,6 +34,17 @@ def test_more_workers_than_fit_are_refused(given, said):
         bellmesh.train("tiger", "q-learning", **given)
 
 
+def test_other_numbers_past_a_limit_are_refused(tmp_path):
+    for command in (
+        lambda: bellmesh.compare("chain", ["adp"], seeds=1, steps=1e18),
+        lambda: bellmesh.train("chain", "gp-sarsa", agent_options={"prior_sd": 1e308}),
+        lambda: bellmesh.train("chain", "q-learning", agent_options={"optimism": 1e308}),
+        lambda: bellmesh.serve_agent("adp", state="0:2000000000", actions="a,b", baseline="uniform", out=tmp_path),
+    ):
+        with pytest.raises(bellmesh.InputError, match=r"must be a .*number from|the limit is"):
+            command()
+
+
 @pytest.mark.parametrize(
     "text",
     [
