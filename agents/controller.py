@@ -32,6 +32,8 @@ class Controller:
     """The user's own features or rule."""
     pomdp: Any = None
     """The model with which beliefs are tracked."""
+    model: Any = None
+    """The known model of its environment, which says what is legal unless the caller does."""
     numbered_by: Space | None = None
     """For a rule that answers with positions: the actions that it was tuned on, if these may be others."""
 
@@ -97,7 +99,10 @@ class Controller:
         vars(self).pop("_episode", None)
 
     def __call__(self, observation: Any, legal: Any = None) -> Any:
-        """`legal` lists the actions that are allowed now. It assumes that its last action was taken."""
+        """`legal` lists the actions that are allowed now, if no model does.
+
+        It assumes that its last action was taken.
+        """
         from .episode import Episode
 
         if "_episode" not in vars(self):

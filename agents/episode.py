@@ -15,7 +15,7 @@ from ..core.streams import Stream, Use, spawn
 
 class Episode:
     def __init__(self, controller: Any, seed: int = 0) -> None:
-        self._observations, self._actions = controller.observations, controller.actions
+        self._observations, self._actions, self._model = controller.observations, controller.actions, controller.model
         self._player, self._counters, self._step = controller.player(1), spawn(seed, Use.EVALUATED_POLICY, 1), 0
         self._seen, self._taken = index_array(self._observations, 1), index_array(self._actions, 1)
 
@@ -27,7 +27,10 @@ class Episode:
             seen = np.ravel(observation)
         else:
             raise InputError(f"An observation is {observations.low.size} finite numbers, not {observation!r:.80}.")
-        action, _ = self.choose(seen, [actions.index(one, "action") for one in (() if legal is None else legal)])
+        if legal is None:
+            action, _ = self.choose(seen, self._model.actions_in(seen) if self._model else ())
+        else:
+            action, _ = self.choose(seen, [actions.index(one, "action") for one in legal])
         return action if isinstance(actions, Box) else actions.item(int(action))
 
     def choose(self, seen: Any, legal: Sequence[int]) -> tuple[Any, float]:

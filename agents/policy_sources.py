@@ -93,7 +93,10 @@ def load_followed(source: Any, env: Environment, objective: Objective, trust: bo
         return policy
     table = tabulated(policy, env.model, observations.size) or policy
     if isinstance(table, Rule):
-        raise InputError("This rule answers at random. Have it return a dict of the actions' probabilities instead.")
+        raise InputError(
+            "This rule answers at random, or changes as it is called. Have it depend on the state alone, and return "
+            "a dict of the actions' probabilities if it must mix them."
+        )
     if isinstance(table, Policy):
         table.check_steps(objective)
     return table

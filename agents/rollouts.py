@@ -168,6 +168,8 @@ def play(
         for begin in range(0, episodes, lanes):
             batch = slice(begin, begin + lanes)
             session = env.reopen(session, env_seeds[batch])
+            if isinstance(policy, Rule):
+                policy.begin_episode()
             if whole:
                 session.engine = _without_step_limit(session.engine)
             size = restarts = counts[_OPEN] = len(env_seeds[batch])

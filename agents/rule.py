@@ -3,23 +3,21 @@
 import dis
 import inspect
 import numbers
-import pickle
-import random
 from collections.abc import Mapping
 from typing import Any, cast
 
 import numpy as np
 
 from ..core.arrays import Array
-from ..core.definition import generators_in
 from ..core.errors import InputError, summarise
 from ..core.spaces import Box, Finite, Space
 from ..core.user_code import target_of
 from .players import Asker
 from .policy import Policy
+from .rule_state import Chance, Memory
 
 _MAX_TABULATED = 20_000_000
-_FEWEST_REPEATS, _MOST_REPEATS = 2000, 100_000
+_WATCHED_REPEATS, _FEWEST_REPEATS, _MOST_REPEATS = 300, 2000, 100_000
 
 
 class Rule:
@@ -40,6 +38,8 @@ class Rule:
         """An answer that is a position counts along `numbered_by`, by default the `actions`."""
         self.name, self.code, self.keywords = name, code, keywords or {}
         self._observations, self._actions, self._numbered_by = observations, actions, numbered_by or actions
+        self._function, self._remembers = target_of(code), False
+        self._at_first: Memory | None = None
         self.takes_step = "step" in inspect.signature(target_of(code)).parameters and "step" not in self.keywords
         self.reads_step = self.takes_step and not _ignores(target_of(code), "step")
 
@@ -55,15 +55,37 @@ class Rule:
     def answer(self, state: Any, step: int = 0) -> Any:
         """What the function itself returns."""
         try:
-            return target_of(self.code)(state, **self.keywords, **{"step": step} if self.takes_step else {})
+            return self._function(state, **self.keywords, **{"step": step} if self.takes_step else {})
         except Exception as error:
             raise InputError(f"In state {state!r}, {self.name} raised {summarise(error)}") from error
 
     def chooser(self) -> Asker:
         return Asker.of(self.ask, self._observations, self._actions)
 
-    def chance(self) -> "Chance":
-        return Chance(generators_in(self.code))
+    def keep_as_it_is(self) -> None:
+        """Call this before the rule is first asked, so that `begin_episode` can return it to now."""
+        self._at_first = Memory(self._function)
+
+    def begin_episode(self) -> None:
+        """A rule that has changed itself is replaced by a copy of what it was. The user's own is never put back."""
+        if self._at_first:
+            self._remembers = self._remembers or self._at_first.has_changed()
+            if self._remembers:
+                self._function = self._at_first.copy() or self._function
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        if not (self._at_first and self._remembers):
+            return ()
+        if self._at_first.can_be_copied:
+            return (f"{self.name} changes as it is called, so each episode began with a new copy of it.",)
+        return (
+            f"{self.name} changes as it is called and cannot be copied, so what it remembers passes from each episode "
+            "to the next. Give it a `step` parameter, and clear its memory at step 0.",
+        )
+
+    def chance(self) -> Chance:
+        return Chance(self.code)
 
     def table(self, states: Array, steps: int | None = None) -> Policy | None:
         """The rule's answers in `states`, for each of `steps` if it reads the step. Where it fails, there is a gap.
@@ -92,10 +114,17 @@ class Rule:
         return Policy.from_entries(row, action, probability, size, steps, reasons)
 
     def _repeats(self, answers: dict[int, Any], size: int) -> bool:
-        """Whether it gives the same answers when it is asked again, in another order."""
+        """Whether it gives the same answers when asked again in another order, and stays as it is meanwhile.
+
+        By now it has been asked once in every state, so any cache of its own is full.
+        """
         rows = np.random.default_rng(0).permutation(np.fromiter(answers, np.int64))
         again = np.resize(rows, np.clip(len(rows), _FEWEST_REPEATS, _MOST_REPEATS)) if len(rows) else rows
-        return all(self.ask(row % size, row // size) == answers[row] for row in again.tolist())
+        memory = Memory(self._function)
+        for count, row in enumerate(again.tolist()):
+            if self.ask(row % size, row // size) != answers[row] or (count < _WATCHED_REPEATS and memory.has_changed()):
+                return False
+        return not memory.has_changed(surely=True)
 
     def _understand(self, answer: Any) -> Any:
         if isinstance(self._actions, Box):
@@ -118,32 +147,6 @@ class Rule:
                 return int(action) if int(action) < actions.size else actions.index(action, "action")
             action = numbered.label(int(action))
         return actions.index(action, "action")
-
-
-class Chance:
-    """The random generators within a rule's reach. If their state changes over a call, the rule has drawn."""
-
-    def __init__(self, generators: list[Any]) -> None:
-        self._generators = generators
-
-    def __bool__(self) -> bool:
-        return bool(self._generators)
-
-    def state(self) -> list[Any]:
-        return list(map(_state_of, self._generators))
-
-
-def _state_of(generator: Any) -> Any:
-    if isinstance(generator, random.SystemRandom):  # It keeps no state, so it must be taken to have drawn.
-        return object()
-    if hasattr(generator, "getstate"):
-        return generator.getstate()
-    state = (
-        generator.get_state()
-        if hasattr(generator, "get_state")
-        else getattr(generator, "bit_generator", generator).state
-    )
-    return pickle.dumps(state)
 
 
 def _ignores(function: Any, parameter: str) -> bool:

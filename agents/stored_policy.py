@@ -43,7 +43,9 @@ def read_controller(folder: Path, env: Environment, trust: bool) -> Controller:
     recipe = _recipe(stored, folder / FILE)
     shapes, names, reference = (recipe.pop(key, None) for key in ("spaces", "names", "code"))
     _require_shapes(shapes, env)
-    found = Controller(recipe, under("arrays.", stored), about.observations, about.actions, pomdp=_model(recipe, env))
+    found = Controller(
+        recipe, under("arrays.", stored), about.observations, about.actions, pomdp=_model(recipe, env), model=env.model
+    )
     own = spaces_in(names or {}, _spaces(found))
     if names is None and recipe["kind"] != "rule":
         check_unrecorded(folder, env, found.views(), recipe.get("filter") == "belief")
@@ -56,7 +58,9 @@ def carried_over(controller: Controller, env: Environment) -> Controller:
     if controller.recipe["kind"] != "rule":
         _require_shapes(_shapes(controller.observations, controller.actions), env)
     pomdp = _model(controller.recipe, env, controller.pomdp)
-    moved = dataclasses.replace(controller, observations=about.observations, actions=about.actions, pomdp=pomdp)
+    moved = dataclasses.replace(
+        controller, observations=about.observations, actions=about.actions, pomdp=pomdp, model=env.model
+    )
     if pomdp and pomdp is not env:  # Its own model will read this environment's observations.
         require_same_names(_spaces(controller), _spaces(moved))
     return _by_name(moved, _spaces(controller))

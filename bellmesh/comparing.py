@@ -17,6 +17,7 @@ from .agents.planning import planner
 from .agents.policy_sources import load_followed
 from .agents.regret import Gaps, gaps_for
 from .core.arrays import Floats
+from .core.data_files import digests_of
 from .core.errors import InputError
 from .core.objective import choose_objective
 from .core.options import count_of, in_range
@@ -102,6 +103,7 @@ def compare(
         "objective": str(objective),
     }
     settings |= {"agents": about["labels"], "agents_identity": [job.settings for job in jobs], "seed": seed}
+    settings["data_files"] = {} if out is None else digests_of(environment.data_files)
     definitions = {
         "environment": environment.definition,
         "agents": [(job.definitions, job.task.mode, str(job.task.objective)) for job in jobs],

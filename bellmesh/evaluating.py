@@ -18,6 +18,7 @@ from .agents.policy_forms import AnyPolicy, definition_of, tabulated
 from .agents.policy_sources import load_policy
 from .agents.rule import Rule
 from .core.arrays import Floats, Ints
+from .core.data_files import digests_of
 from .core.intervals import Interval
 from .core.objective import Objective, choose_objective
 from .core.options import in_range
@@ -87,6 +88,8 @@ def evaluate(
     with contextlib.ExitStack() as stack:
         if out is not None:
             folder = stack.enter_context(_folder(out, environment, objective, sources, policies, seed, episodes))
+        for rule in (rules := [one for one in policies if isinstance(one, Rule)]):
+            rule.keep_as_it_is()
         with stopwatch() as elapsed:
             found = None if model is None or simulate else _exactly(model, objective, policies)
             if found is None:
@@ -95,6 +98,7 @@ def evaluate(
                 found["notes"] += (_NO_TABLE,) * (model is not None and not simulate)
         if any(isinstance(one, Policy) and one.lacks_advice(model) for one in policies):
             found["notes"] += ("Where a policy has no advice, it takes any legal action with equal probability.",)
+        found["notes"] += tuple(note for rule in rules for note in rule.notes)
         found["notes"] += model.notes if model else ()
         for key in found.keys() & {"value", "against", "difference", "values"}:
             found[key] = shown(environment, found[key])
@@ -118,7 +122,9 @@ def _folder(
     settings = {"environment_identity": env.identity, "objective": str(objective), "policy_identity": names}
     settings |= dict(zip(("seed", "episodes"), more, strict=True))
     definitions = {"environment": env.definition, "policy": list(map(definition_of, policies))}
-    return RunFolder(out, {"command": "evaluate", **settings}, definitions=definitions)
+    return RunFolder(
+        out, {"command": "evaluate", **settings, "data_files": digests_of(env.data_files)}, definitions=definitions
+    )
 
 
 def _exactly(model: MDP, objective: Objective, policies: list[AnyPolicy]) -> dict[str, Any] | None:

@@ -17,6 +17,7 @@ from .core.arrays import Arrays, Floats, Ints
 from .core.errors import InputError
 from .core.intervals import Interval
 from .envs.environment import Environment, Mode
+from .envs.model import MDP
 from .planes import plane
 from .results import HIDDEN, OPTIONAL, Tables, shown, table_fields, uncertainty_fields
 from .server.coordinator import Progress
@@ -128,13 +129,28 @@ def estimate_of(agent: Agent, learner: Any, task: Task, env: Environment) -> Est
     table = tabulated(controller, env.model, env.model.states.size) if found.actions is None and env.model else None
     if table and (np.diff(table.first) == 1).all():
         found = dataclasses.replace(found, actions=table.action)
-    return dataclasses.replace(found, controller=controller)
+    if env.description.masked and found.q is not None and found.states is None:
+        found = _among_legal(found, env.model)
+    return dataclasses.replace(found, controller=dataclasses.replace(controller, model=env.model))
+
+
+def _among_legal(found: Estimate, model: MDP | None) -> Estimate:
+    """A function of features has an output for every action, even one that is never legal and so never learned."""
+    if model is None:
+        note = "Which actions are legal in each state is not known, so the values are left out. Use `evaluate`."
+        return dataclasses.replace(found, values=None, q=None, notes=(*found.notes, note))
+    is_legal = np.zeros((model.states.size, model.actions.size))
+    is_legal[model.pair_state, model.action] = 1
+    best = Estimate.greedy(np.asarray(found.q), is_legal)
+    return dataclasses.replace(found, values=best.values, q=best.q, actions=best.actions)
 
 
 def learned_fields(
     env: Environment, estimate: Estimate, uncertainty: Uncertainty | None, notes: tuple[str, ...] = ()
 ) -> dict[str, Any]:
     """The fields of `Tables`."""
+    if uncertainty and env.description.masked and estimate.controller and estimate.states is None:
+        uncertainty, notes = None, (*notes, "With features there are no intervals where some actions are illegal.")
     own = {
         "notes": (*notes, *estimate.notes, *(uncertainty.notes if uncertainty else ())),
         "env": env,

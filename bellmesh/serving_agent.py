@@ -154,7 +154,7 @@ def serve_agent(
 
         journal = stack.enter_context(contextlib.closing(Journal(folder.path)))
         service = AgentService(
-            description, new_desk, policies, Limits(max_episodes, episode_timeout, reward_wait), journal
+            description, new_desk, policies, Limits(max_episodes, episode_timeout, reward_wait), journal, env.model
         )
         server = Server(
             "bellmesh.v1.Agent", lambda to: rpc.add_AgentServicer_to_server(service, to), listen, credentials, insecure

@@ -17,6 +17,7 @@ from .agents.registry import Agent
 from .agents.regret import gaps_for
 from .agents.stored_names import about_folder, names_of, spaces_of
 from .core.archives import read_arrays
+from .core.data_files import digests_of
 from .core.errors import DamagedError, InputError
 from .core.objective import choose_objective
 from .core.options import count_of, in_range
@@ -133,6 +134,7 @@ def train(
             settings["names"] = names_of(
                 spaces_of(task.observations, task.actions, learner.model_for_beliefs(environment))
             )
+            settings["data_files"] = digests_of(environment.data_files)
             definitions = {"environment": environment.definition, **job.definitions}
             folder = stack.enter_context(RunFolder(out, settings, definitions=definitions))
             with about_folder(folder.path):

@@ -2,7 +2,7 @@
 
 The walk takes in the user's own code, its defaults and closures, and the value of every global that it reads. Code
 from a library, Bellmesh included, counts by its name alone, so upgrading one does not make a run a different run.
-What the code reads only while it runs, such as a data file, cannot be seen.
+What the code reads only while it runs cannot be seen here: see `data_files`.
 """
 
 import dataclasses
@@ -27,7 +27,7 @@ _PLAIN = (bool, int, float, complex, str, bytes, np.generic, np.dtype, type(None
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
 _WHEREABOUTS = ("__file__", "__name__")
 _OURS = ("bellmesh", "gymnasium")
-_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), "<frozen")
+INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), "<frozen")
 
 _before_use: dict[str, str] = {}
 """For code that changes its own globals as it runs, as a memo or a counter does: from its digest after to before."""
@@ -38,11 +38,11 @@ class Definition:
 
     def __init__(self, *roots: Any) -> None:
         self._roots = roots
-        self.digest = _before_use.get(found := _digest(roots), found)
+        self.digest = _before_use.get(found := digest_of(roots), found)
 
     def note_use(self) -> None:
         """Whatever has changed since was the code's own doing, and is no edit."""
-        _before_use[_digest(self._roots)] = self.digest
+        _before_use[digest_of(self._roots)] = self.digest
 
 
 def generators_in(root: Any) -> list[Any]:
@@ -53,7 +53,8 @@ def generators_in(root: Any) -> list[Any]:
     return list(walk.generators.values())
 
 
-def _digest(roots: Any) -> str:
+def digest_of(roots: Any) -> str:
+    """Of some objects just as they are."""
     digest = hashlib.sha256()
     for piece in _Walk(roots):
         digest.update(piece if isinstance(piece, bytes) else piece.encode(errors="backslashreplace"))
@@ -96,7 +97,7 @@ class _Walk:
         if kind is dict:
             return "dict", [list(value), list(value.values())]
         if isinstance(value, set | frozenset):
-            return "set", sorted(_digest([member]) for member in value)
+            return "set", sorted(digest_of([member]) for member in value)
         if isinstance(value, enum.Enum):
             return value.name, [] if self._is_library(kind) else [value.value]
         if isinstance(value, CodeType):
@@ -122,6 +123,12 @@ class _Walk:
         if self._is_library(value):
             # A library's decorator may hold the user's function.
             wrapped = vars(value).get("__wrapped__") if isinstance(value, FunctionType) else None
+            if (
+                isinstance(value, FunctionType)
+                and value.__closure__
+                and (value.__module__ or "").startswith("bellmesh.")
+            ):
+                return "closure", _cells(value)  # Such as a policy given as a dict.
             return value.__qualname__, [wrapped] if wrapped and not self._is_library(wrapped) else []
         if isinstance(value, type):
             own = {name: getattr(one, "__func__", one) for name, one in vars(value).items()}
@@ -139,13 +146,12 @@ class _Walk:
                 for name in dict.fromkeys(names)
                 if name in value.__globals__ and name not in _WHEREABOUTS
             ]
-        cells = [cell.cell_contents for cell in value.__closure__ or () if cell != CellType()]
         return value.__qualname__, [
             value.__code__,
             value.__defaults__,
             value.__kwdefaults__,
             vars(value),
-            *cells,
+            *_cells(value),
             *read,
         ]
 
@@ -185,11 +191,15 @@ class _Walk:
             file = value.__code__.co_filename
         else:
             file = getattr(sys.modules.get(name), "__file__", None) or ""
-        if package in sys.stdlib_module_names and (not file or file.startswith(_INSTALLED)):
+        if package in sys.stdlib_module_names and (not file or file.startswith(INSTALLED)):
             return True
         if not self._packages and isinstance(value, FunctionType | type) and package not in ("numba", "numpy"):
             self._packages.add(package)
-        return package not in self._packages and file.startswith(_INSTALLED)
+        return package not in self._packages and file.startswith(INSTALLED)
+
+
+def _cells(function: FunctionType) -> list[Any]:
+    return [cell.cell_contents for cell in function.__closure__ or () if cell != CellType()]
 
 
 def _is_flat(items: Any) -> bool:

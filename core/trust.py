@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from .data_files import digests_of
 from .errors import InputError
 from .files import read_bytes
 from .user_code import UserCode
@@ -18,7 +19,10 @@ _MOST_GUESSES = 4096
 
 
 def reference_to(code: UserCode) -> list[Any]:
-    """What a folder stores: the file and name, their digest, and the files that it covers. This user now trusts it."""
+    """What a folder stores: the file and name, their digest, the files that it covers, and any data that they read.
+
+    This user now trusts that code.
+    """
     mark = _mark(code)
     try:
         mark.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -27,7 +31,7 @@ def reference_to(code: UserCode) -> list[Any]:
         logging.getLogger("bellmesh").warning(
             "Cannot write %s (%s), so loading this policy will need --trust.", mark.parent, error.strerror
         )
-    return [f"{code.path}:{code.name}", code.digest, sorted(code.sources)]
+    return [f"{code.path}:{code.name}", code.digest, sorted(code.sources), _data_of(code)]
 
 
 def load_reference(reference: Sequence[Any], folder: Path, trust: bool) -> UserCode:
@@ -45,7 +49,17 @@ def load_reference(reference: Sequence[Any], folder: Path, trust: bool) -> UserC
             "Read that file and those that it imports, and if you trust them pass --trust (in Python, trust=True)."
         )
     code.run(sealed=True)
+    for name, digest in _data_of(code).items():
+        if any(before.get(name, digest) != digest for before in reference[3:4]):
+            raise InputError(
+                f"{name}, which {code.path.name} reads, has changed since this policy was learned with it."
+            )
     return code
+
+
+def _data_of(code: UserCode) -> dict[str, str]:
+    """By their paths from the code's own folder, which may move."""
+    return {os.path.relpath(path, code.path.parent): one for path, one in digests_of(code.data_files).items()}
 
 
 def _mark(code: UserCode) -> Path:

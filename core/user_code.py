@@ -6,11 +6,13 @@ import importlib.machinery
 import re
 import sys
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from .data_files import files_read
 from .errors import BellmeshError, InputError, summarise, unknown
 from .files import read_bytes
 
@@ -29,6 +31,8 @@ class UserCode:
     name: str
     sources: dict[str, bytes]
     target: Any = None
+    data_files: Sequence[str] = ()
+    """Those that it read as it was loaded."""
 
     @classmethod
     def read(cls, reference: str) -> "UserCode":
@@ -64,7 +68,8 @@ class UserCode:
             sys.modules[module.__name__] = module
             sys.meta_path.append(neighbours)
             try:
-                _execute(module, source, self.path)
+                with files_read() as self.data_files:
+                    _execute(module, source, self.path)
             except BellmeshError:
                 raise
             except (Exception, SystemExit) as error:

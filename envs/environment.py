@@ -165,6 +165,8 @@ class Environment(abc.ABC):
     description: Description
     offers: ClassVar[tuple[str, ...]] = ()
     """What an agent that plans can take it as: see `Needs.knows`."""
+    data_files: Sequence[str] = ()
+    """Those that a Python environment read as it was made and first reset."""
     unread_masks: Sequence[str] = ()
     """What it has that is named like an action mask, but is not read as one."""
 

@@ -160,6 +160,10 @@ class MDP(Environment):
         owner = np.repeat(self.pair_state, np.diff(self.first_outcome))
         return np.bincount(owner, going_on, self.states.size) == 0  # type: ignore[no-any-return]
 
+    def actions_in(self, state: int) -> list[int]:
+        """The indices of those that are legal."""
+        return self.action[self.first_pair[state] : self.first_pair[state + 1]].tolist()  # type: ignore[no-any-return]
+
     def outcome_rewards(self) -> Floats:
         if self.outcome_reward is None:
             return np.repeat(self.reward, np.diff(self.first_outcome))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
+from ..core.data_files import digests_of
 from ..core.definition import Definition
 from ..core.errors import BellmeshError, InputError, summarise
 from ..core.kernels import holding_gil, kernel, specialised
@@ -48,7 +49,7 @@ class _Service(rpc.EnvironmentServicer):
             restorable=description.restorable and description.mode == "offline",
         )
         self._message = wire.description_message(self._description, env.identity)
-        self._message.definition = Definition(env.definition).digest
+        self._message.definition = Definition(env.definition, sorted(digests_of(env.data_files).values())).digest
         if description.compiled:  # Compile now, and not while a client waits.
             ServedSession(env, description, [0]).warm_up()
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core import options as option_tools
+from ..core.data_files import files_read
 from ..core.errors import BellmeshError, InputError, summarise, unknown
 from ..core.kernels import forget_stale
 from ..core.options import in_range
@@ -51,16 +52,12 @@ def _local(env: Any, options: dict[str, Any]) -> Environment:
         return read_model(Path(env).expanduser(), **reading)
     if isinstance(env, str) and is_reference(env):
         env = UserCode.read(env)
-    if not isinstance(env, str):
-        return _from_code(
-            str(env) if isinstance(env, UserCode) else getattr(env, "__qualname__", type(env).__qualname__),
-            env,
-            options,
-        )
-    if env.startswith("gym:"):
-        from ..envs.gym_tables import from_id
-
-        return from_id(env.removeprefix("gym:"), options)
+    if not isinstance(env, str) or env.startswith("gym:"):
+        with files_read() as read:
+            made = _from_id(env, options) if isinstance(env, str) else _from_code(_name_of(env), env, options)
+        if not made.description.compiled:  # What the others have read is in their arrays.
+            vars(made)["data_files"] = [*made.data_files, *read]
+        return made
     if env in builtin.NAMES:
         build = builtin.builder(env)
         return option_tools.call(build, option_tools.checked(build, options, env, also=VARIANT_OPTIONS))
@@ -70,6 +67,16 @@ def _local(env: Any, options: dict[str, Any]) -> Environment:
 
     error = unknown("environment", env, (*builtin.NAMES, *(f"gym:{name}" for name in gymnasium.registry)))
     raise error if "Did you mean" in str(error) else unknown("environment", env, builtin.NAMES)
+
+
+def _name_of(code: Any) -> str:
+    return str(code) if isinstance(code, UserCode) else getattr(code, "__qualname__", type(code).__qualname__)
+
+
+def _from_id(name: str, options: dict[str, Any]) -> Environment:
+    from ..envs.gym_tables import from_id
+
+    return from_id(name.removeprefix("gym:"), options)
 
 
 def _from_code(name: str, code: Any, options: dict[str, Any]) -> Environment:

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, Self
 
 import numpy as np
 
-from ..core.archives import FORMAT, SETTINGS, read_arrays, read_settings
+from ..core.archives import FORMAT, SETTINGS, read_arrays, read_json, read_settings
 from ..core.arrays import Arrays
 from ..core.definition import Definition
 from ..core.errors import BellmeshError, DamagedError, InputError
@@ -58,6 +58,9 @@ class RunFolder:
             self._check_contents()
             for leftover in self.path.glob(f".*{PARTIAL}"):
                 leftover.unlink()
+            if "data_files" in self._settings:  # Code that caches what it has read does not read it every time.
+                before = (read_json(self.path / SETTINGS) or {}).get("data_files", {})
+                self._settings["data_files"] = before | self._settings["data_files"]
             self.write_json(SETTINGS, self._settings | {"versions": self._settings.get("versions") or _versions()})
             self._lock = stack.pop_all()
         return self
@@ -124,10 +127,13 @@ def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> Iterator[str
             name = key.removesuffix("_identity")
             if stored["definitions"][name] != digests[name] if name in digests else stored.get(key) != value:
                 yield f"the {name}'s definition differs"
-        elif key not in ("definitions", "names") and stored.get(key) != value:
+        elif key not in ("definitions", "names", "data_files") and stored.get(key) != value:
             yield f"the {key.replace('_', ' ')} differs ({stored.get(key)} there, {value} here)"
     if "names" in stored and "names" in wanted and stored["names"] != wanted["names"]:
         yield "the names of the states or actions differ, or their order"
+    for path, digest in wanted.get("data_files", {}).items():
+        if stored.get("data_files", {}).get(path, digest) != digest:
+            yield f"{path}, which the environment reads, has changed"
 
 
 class Checkpoints:

@@ -55,7 +55,7 @@ def inventory(
     probability = np.where(left > 0, exactly[sold], at_least[sold])
     # Selling out stands for every larger demand too, so it carries their mean shortfall.
     shortfall = np.maximum(0, demand * np.append(1.0, at_least[:-1]) - np.arange(capacity + 1) * at_least)
-    lost = np.where(left > 0, 0, shortfall[sold] / np.maximum(probability, 1e-300))
+    lost = np.where(left > 0, 0, shortfall[sold] / np.where(probability > 1e-200, probability, 1.0))
     after = pairs[pair, 1:] * (lead_time > 0)
     after[:, 0] += left
     place = (capacity + 1) ** np.arange(parts)[::-1]

@@ -1,5 +1,6 @@
 """Models as CSV or TSV: one row for each outcome."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,7 +15,7 @@ from ..rewards import first_unsound, why_unsound
 from .csv_output import names_of, write_csv
 from .numerals import rounding_of
 from .sheet import Sheet
-from .spelling import look_alikes, require_distinct
+from .spelling import likely_slips, look_alikes, require_distinct
 
 TERMINAL = {"terminal": ("terminated", "is_terminal", "done")}
 PAYMENT = {"reward": ("rewards",), "cost": ("costs",)}
@@ -72,7 +73,7 @@ def read(path: Path, case_sensitive: bool | None = None) -> MDP:
     for column, key in (("discount_factor", "discount"), ("step_limit", "step_limit")):
         if column in given and not np.isnan(value := shared(column, 0 * state)[0]):
             more[key] = float(value)
-    return from_transitions(
+    model = from_transitions(
         *(state, action, next_state, probability, paid),
         terminal=terminal,
         states=states,
@@ -83,6 +84,7 @@ def read(path: Path, case_sensitive: bool | None = None) -> MDP:
         locate=sheet.where,
         **more,
     )
+    return dataclasses.replace(model, notes=model.notes + likely_slips(model))
 
 
 def space_of(columns: list[Ints], names: pl.Series) -> tuple[list[Ints], Discrete]:

@@ -1,12 +1,17 @@
 """Refusing names that differ only as a slip in typing would make them differ."""
 
+import itertools
+import re
 from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 
 from ...core.arrays import Ints
+from ..model import MDP
 from .sheet import Sheet
+
+_MOST_COMPARED = 10_000
 
 
 def look_alikes(names: pl.Series) -> list[int]:
@@ -45,3 +50,28 @@ def require_distinct(
         f"the {sheet.headings[column]} {name!r} is also written {usual!r}, on line {sheet.line(first)}. "
         f"Use one spelling or, if they are meant to differ, {way_out}",
     )
+
+
+def likely_slips(model: MDP) -> tuple[str, ...]:
+    """A note for each state or action that has the rows of just one pair, and is a letter away from another's name.
+
+    Such a state must also be one that nothing leads to. The name may be meant, so it is not refused.
+    """
+    entered = np.bincount(model.next_state, minlength=model.states.size) > 0
+    lone_states = (np.diff(model.first_pair) == 1) & ~entered
+    lone_actions = np.bincount(model.action, minlength=model.actions.size) == 1
+    notes = []
+    for kind, space, is_lone in (("state", model.states, lone_states), ("action", model.actions, lone_actions)):
+        if space.names and is_lone.any() and space.size <= _MOST_COMPARED:
+            usual = {key: name for name in itertools.compress(space.names, ~is_lone) for key in _near(name)}
+            for name in itertools.compress(space.names, is_lone):
+                if other := next((usual[key] for key in _near(name) if key in usual), None):
+                    notes.append(f"The {kind} {name!r} is used in only one place. Is it a slip for {other!r}?")
+    return tuple(notes[:5])
+
+
+def _near(name: str) -> list[str]:
+    """Two words share one of these if a letter is dropped, added, changed or swapped. Numbered names have none."""
+    if len(name) < 4 or re.search(r"\d|\b[^\W_]\b|_[^\W_]\b", name):
+        return []
+    return [name, *(name[:i] + name[i + 1 :] for i in range(len(name)))]

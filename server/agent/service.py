@@ -9,6 +9,7 @@ from typing import Any
 
 from ...core.errors import BellmeshError, summarise
 from ...envs.environment import Description
+from ...envs.model import MDP
 from ...proto import agent_pb2 as pb
 from ...proto import agent_pb2_grpc as rpc
 from ..hosting import Admission, Refusal
@@ -26,7 +27,10 @@ class AgentService(rpc.AgentServicer):
         policies: Policies,
         limits: Limits,
         events: journal.Journal,
+        model: MDP | None = None,
     ) -> None:
+        """A `model` says which actions are legal wherever a caller does not."""
+        self._model = model if description.masked else None
         self._description, self._new_desk, self._policies, self._journal = description, new_desk, policies, events
         self._admission, self._lock = Admission(), threading.RLock()
         self._desk: Desk | None = None
@@ -78,6 +82,8 @@ class AgentService(rpc.AgentServicer):
 
     def _decide(self, request: pb.DecideRequest) -> pb.DecideReply:
         _check_size(request.steps)
+        if self._model:
+            _fill_in_legal(request, self._model)
         return self._record(journal.DECIDE, request, Desk.decide, self._policies)  # type: ignore[no-any-return]
 
     def _record(self, kind: str, request: Any, handle: Callable[..., Any], *args: Any) -> Any:
@@ -93,6 +99,15 @@ class AgentService(rpc.AgentServicer):
             self._journal.append(now, kind, request.SerializeToString(), reply.SerializeToString())
             self._desk = desk
             return reply
+
+
+def _fill_in_legal(request: pb.DecideRequest, model: MDP) -> None:
+    """This comes before the journal, so that a replay needs no model. A bad observation is refused later."""
+    for step in request.steps:
+        if not step.legal and len(step.observation) == 1 and not step.terminated:
+            state = step.observation[0] - model.states.start
+            if 0 <= state < model.states.size:
+                step.legal[:] = [model.actions.start + action for action in model.actions_in(state)]
 
 
 def _check_size(items: Any) -> None:

@@ -1,12 +1,13 @@
 """A value that is called exact is so, in any units, and a simulated average has no bias from its start."""
 
 import random
+import runpy
 from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import ROOT, write
+from helpers import ROOT, Caller, write
 from stored import TIGER
 
 import bellmesh
@@ -154,3 +155,66 @@ class Overloaded(NamedTuple):
 def test_a_queue_that_grows_for_ever_has_no_average():
     with pytest.raises(bellmesh.InputError, match="still drifting"):
         bellmesh.evaluate(Overloaded, "uniform", average=True, episodes=2200)
+
+
+SWING = bellmesh.MDP.from_transitions([0, 0, 1, 1], [0, 1, 0, 1], [1, 1, 0, 0], 1, [0, 1, 0, 1], start=0)
+PATIENT = """
+import random
+rng, run = random.Random(0), 0
+def rule(state):
+    global run
+    run += 1
+    return int(run > 5000)
+def after_three(state, seen=[]):
+    seen[:] = [*seen[-2:], state]
+    return int(seen == [0, 1, 0])
+def once(state, memory={}):
+    return memory.setdefault("choice", rng.randrange(2))
+"""
+
+
+@pytest.mark.parametrize("simulate", [False, True])
+@pytest.mark.parametrize(("name", "value"), [("rule", 0), ("after_three", 1)])
+def test_a_rule_that_remembers_begins_each_episode_as_it_was(tmp_path, name, value, simulate):
+    file = write(tmp_path / "own.py", PATIENT)
+    for rule in (f"{file}:{name}", runpy.run_path(file)[name]):
+        found = bellmesh.evaluate(SWING, rule, horizon=4, episodes=1500, simulate=simulate)
+        assert (found.exact, found.value.low, found.value.high) == (False, value, value)
+        assert any("new copy" in note for note in found.notes)
+
+
+def test_an_object_is_copied_too_and_a_memory_that_cannot_be_is_named():
+    class Counting:
+        calls = 0
+
+        def __call__(self, state):
+            self.calls += 1
+            return int(self.calls == 2)
+
+    class Shared(Counting):
+        def __call__(self, state):
+            Shared.calls += 1
+            return 0
+
+    assert bellmesh.evaluate(SWING, Counting(), horizon=4, episodes=5).value.mean == 1
+    assert any("cannot be copied" in note for note in bellmesh.evaluate(SWING, Shared(), horizon=4, episodes=5).notes)
+
+
+def test_its_copies_do_not_repeat_its_draws_and_a_cache_is_no_memory(tmp_path):
+    found = bellmesh.evaluate(SWING, f"{write(tmp_path / 'own.py', PATIENT)}:once", horizon=4, episodes=400)
+    assert not found.exact and found.value.mean == pytest.approx(2, abs=0.4)
+    cache = {}
+    assert bellmesh.evaluate(SWING, lambda state: cache.setdefault(state, state), horizon=4).exact
+
+
+# Illegal actions are never tried, so their outputs stay at 0, which beats any cost.
+COSTLY = bellmesh.MDP.from_transitions([0, 1], [0, 1], [1, 0], 1, 1, costs=True, discount=0.5)
+
+
+def test_features_keep_to_the_legal_actions_of_a_known_model(tmp_path):
+    run = bellmesh.train(COSTLY, "q-learning", agent_options={"features": "grid"}, steps=5000, out=tmp_path / "run")
+    assert run.values == pytest.approx([2, 2], abs=0.01) and np.isnan(run.q_values[[0, 1], [1, 0]]).all()
+    for policy in (run.controller, bellmesh.load_policy(tmp_path / "run", COSTLY)):
+        assert [policy(0), policy(1)] == [0, 1]
+    with bellmesh.serve_agent(like=COSTLY, from_=tmp_path / "run", frozen=True, out=tmp_path / "live") as server:
+        assert [Caller(server.address)(str(state), 0, [state]).action for state in (0, 1)] == [0, 1]

@@ -128,6 +128,15 @@ def test_another_policy_at_the_same_path_is_a_different_evaluation(tmp_path):
             bellmesh.evaluate(PUMP, policy, out=out)
 
 
+def test_so_is_another_dict(tmp_path):
+    assert (
+        bellmesh.evaluate(PUMP, {"*": "run"}, out=tmp_path).value
+        == bellmesh.evaluate(PUMP, {"*": "run"}, out=tmp_path).value
+    )
+    with pytest.raises(bellmesh.InputError, match=DIFFERENT):
+        bellmesh.evaluate(PUMP, {"*": "service"}, out=tmp_path)
+
+
 def test_an_environment_given_in_python_is_told_by_its_code_and_its_own_counting_is_no_edit(tmp_path):
     import gymnasium as gym
 
@@ -231,3 +240,29 @@ def test_a_file_added_beside_trusted_code_is_not_imported(tmp_path):
     write(tmp_path / "extra.py", f"open({str(tmp_path / 'ran')!r}, 'w')")
     assert np.isfinite(bellmesh.evaluate("inventory", tmp_path / "run", **STOCK).value.mean)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_data_file_that_an_environment_reads_is_part_of_the_run_and_its_own_log_is_not(tmp_path):
+    prices, log = write(tmp_path / "prices.json", "[1, 2]"), tmp_path / "log.txt"
+
+    def run(decide, seed):
+        with log.open("a") as file:
+            print(seed, file=file)
+        return json.loads(prices.read_text())[decide(0)]
+
+    run.observation_space, run.action_space = "0:0", "0:1"
+    for steps in (20, 40):
+        assert bellmesh.train(run, "q-learning", steps=steps, out=tmp_path / "run").policy.tolist() == [1]
+    write(prices, "[5, 2]")
+    with pytest.raises(bellmesh.InputError, match=rf"{DIFFERENT}: \S*prices\.json"):
+        bellmesh.train(run, "q-learning", steps=40, out=tmp_path / "run")
+
+
+def test_a_saved_rule_is_refused_once_the_data_that_it_loads_has_changed(tmp_path):
+    write(tmp_path / "most.json", "3")
+    source = f"MOST = int(open({str(tmp_path / 'most.json')!r}).read())\ndef order(stock, s):\n    return 0 * MOST"
+    given = {"policy": f"{write(tmp_path / 'rule.py', source)}:order", "tune": "s=0:3", "steps": 9}
+    bellmesh.train("inventory", "evolution", **given, out=tmp_path / "run", **STOCK)
+    write(tmp_path / "most.json", "2")
+    with pytest.raises(bellmesh.InputError, match=r"most\.json, which rule\.py reads, has changed"):
+        bellmesh.evaluate("inventory", tmp_path / "run", **STOCK)

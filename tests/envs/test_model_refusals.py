@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from helpers import cli_json
+from helpers import ROOT, cli_json
 from scipy import sparse
 
 import bellmesh
@@ -135,3 +135,12 @@ def test_a_start_that_an_mdp_file_cannot_hold_is_kept_in_a_comment_with_a_warnin
     assert bellmesh.make(path).start.tolist() == [0.25, 0.75]
     older = file_of(tmp_path, "start: 0.25 0.75", "T: * identity", header="states: a b actions: go", name="m.mdp")
     assert bellmesh.make(older).start.tolist() == [0.25, 0.75]
+
+
+@pytest.mark.parametrize(("right", "slip"), [("worn,service", "wron,service"), ("poor,replace", "poor,repalce")])
+def test_a_name_that_is_one_letter_from_another_and_used_once_gets_a_note(tmp_path, right, slip):
+    model = ROOT / "examples/maintenance.csv"
+    (tmp_path / "model.csv").write_text(model.read_text().replace(right, slip))
+    assert bellmesh.make(model).notes == ()
+    (note,) = bellmesh.solve(tmp_path / "model.csv").notes
+    assert re.search(r"'wron'.*'worn'|'repalce'.*'replace'", note)
