@@ -158,8 +158,10 @@ def play(
     If they must be `whole`, a simulator's step limit is lifted, and any other early stop raises `Stopped`.
     """
     description, episodes = env.description, len(marks)
-    # A rule may keep a memory of its own, which interleaved episodes would mix up.
-    lanes = 1 if isinstance(policy, Rule) else min(episodes, env.default_lanes(description.mode))
+    # Interleaved episodes would mix up a rule's own memory. If one shows only later, all are played again.
+    rule = policy if isinstance(policy, Rule) else None
+    knew = rule and rule.remembers
+    lanes = 1 if knew else min(episodes, env.default_lanes(description.mode))
     player, last = player_for(policy, lanes), index_array(description.actions, lanes)
     env_seeds, own_seeds = (spawn(seed, use, episodes) for use in (Use.EVALUATION, Use.EVALUATED_POLICY))
     sums, counts, largest = np.zeros((episodes, marks.shape[1] + 1)), np.array([0, 0, 0, 0, followed]), np.zeros(1)
@@ -168,8 +170,8 @@ def play(
         for begin in range(0, episodes, lanes):
             batch = slice(begin, begin + lanes)
             session = env.reopen(session, env_seeds[batch])
-            if isinstance(policy, Rule):
-                policy.begin_episode()
+            if rule:
+                rule.begin_episode()
             if whole:
                 session.engine = _without_step_limit(session.engine)
             size = restarts = counts[_OPEN] = len(env_seeds[batch])
@@ -182,6 +184,8 @@ def play(
                 restarts = 0
                 if whole and counts[_SHORTEST] < followed:
                     raise Stopped(int(counts[_SHORTEST]), bool(counts[_ENDED]))
+            if rule and not knew and rule.has_changed():
+                break
             if counts[_UNENDED] and unended:
                 raise unended
             on_progress(begin + size)
@@ -196,6 +200,8 @@ def play(
     finally:
         if session:
             session.close()
+    if rule and rule.remembers and not knew:
+        return play(env, policy, discount, followed, marks, seed, on_progress, whole, unended)
     return Episodes(sums, int(counts[_CUT_OFF]), int(counts[_UNENDED]), float(largest[0]))
 
 

@@ -17,7 +17,7 @@ from .policy import Policy
 from .rule_state import Chance, Memory
 
 _MAX_TABULATED = 20_000_000
-_WATCHED_REPEATS, _FEWEST_REPEATS, _MOST_REPEATS = 300, 2000, 100_000
+_FEWEST_REPEATS, _MOST_REPEATS = 2000, 100_000
 
 
 class Rule:
@@ -38,7 +38,9 @@ class Rule:
         """An answer that is a position counts along `numbered_by`, by default the `actions`."""
         self.name, self.code, self.keywords = name, code, keywords or {}
         self._observations, self._actions, self._numbered_by = observations, actions, numbered_by or actions
-        self._function, self._remembers = target_of(code), False
+        self._function = target_of(code)
+        self.remembers = False
+        """Whether it has been seen to change since `keep_as_it_is`."""
         self._at_first: Memory | None = None
         self.takes_step = "step" in inspect.signature(target_of(code)).parameters and "step" not in self.keywords
         self.reads_step = self.takes_step and not _ignores(target_of(code), "step")
@@ -60,7 +62,15 @@ class Rule:
             raise InputError(f"In state {state!r}, {self.name} raised {summarise(error)}") from error
 
     def chooser(self) -> Asker:
-        return Asker.of(self.ask, self._observations, self._actions)
+        def ask_and_watch(observation: Any, step: int) -> Any:
+            answer = self.ask(observation, step)
+            self.remembers = self.remembers or watched.seems_changed()
+            return answer
+
+        if self._at_first is None:
+            return Asker.of(self.ask, self._observations, self._actions)
+        watched = self._at_first
+        return Asker.of(ask_and_watch, self._observations, self._actions)
 
     def keep_as_it_is(self) -> None:
         """Call this before the rule is first asked, so that `begin_episode` can return it to now."""
@@ -68,14 +78,17 @@ class Rule:
 
     def begin_episode(self) -> None:
         """A rule that has changed itself is replaced by a copy of what it was. The user's own is never put back."""
-        if self._at_first:
-            self._remembers = self._remembers or self._at_first.has_changed()
-            if self._remembers:
-                self._function = self._at_first.copy() or self._function
+        if self._at_first and self.remembers:
+            self._function = self._at_first.copy() or self._function
+
+    def has_changed(self) -> bool:
+        """A sure answer, which `remembers` keeps. While the rule is being asked, it is looked over only at times."""
+        self.remembers = self.remembers or bool(self._at_first and self._at_first.has_changed())
+        return self.remembers
 
     @property
     def notes(self) -> tuple[str, ...]:
-        if not (self._at_first and self._remembers):
+        if not (self._at_first and self.remembers):
             return ()
         if self._at_first.can_be_copied:
             return (f"{self.name} changes as it is called, so each episode began with a new copy of it.",)
@@ -121,10 +134,10 @@ class Rule:
         rows = np.random.default_rng(0).permutation(np.fromiter(answers, np.int64))
         again = np.resize(rows, np.clip(len(rows), _FEWEST_REPEATS, _MOST_REPEATS)) if len(rows) else rows
         memory = Memory(self._function)
-        for count, row in enumerate(again.tolist()):
-            if self.ask(row % size, row // size) != answers[row] or (count < _WATCHED_REPEATS and memory.has_changed()):
+        for row in again.tolist():
+            if self.ask(row % size, row // size) != answers[row] or memory.seems_changed():
                 return False
-        return not memory.has_changed(surely=True)
+        return not memory.has_changed()
 
     def _understand(self, answer: Any) -> Any:
         if isinstance(self._actions, Box):

@@ -12,7 +12,7 @@ import cloudpickle  # type: ignore[import-untyped,unused-ignore]
 
 from ..core.definition import digest_of, generators_in
 
-# A rule of up to this many bytes is quick to look over, so that is done every time.
+# A rule of up to this many bytes is quick to look over.
 _SMALL = 20_000
 
 
@@ -33,7 +33,8 @@ class Memory:
     """A rule as it is now, with all the data that it can reach."""
 
     def __init__(self, function: Any) -> None:
-        self._function, self._digest, self._looks = function, digest_of([function]), 0
+        self._function, self._digest = function, digest_of([function])
+        self._calls, self._next_look = 0, 1.0
         self._shared = {id(one): one for one in generators_in(function)}
         self._saved: bytes | None = None
         self._copies = 0
@@ -50,11 +51,16 @@ class Memory:
     def can_be_copied(self) -> bool:
         return self._saved is not None
 
-    def has_changed(self, surely: bool = False) -> bool:
-        """Unless it must know `surely`, it looks over a large rule only at the first, second, fourth... call."""
-        self._looks += 1
-        looks = self._looks.bit_count() == 1 or (self._saved is not None and len(self._saved) <= _SMALL)
-        return (looks or surely) and digest_of([self._function]) != self._digest
+    def has_changed(self) -> bool:
+        return digest_of([self._function]) != self._digest
+
+    def seems_changed(self) -> bool:
+        """For use after every call. A memory may come back to what it was, so it looks often, but ever more rarely."""
+        self._calls += 1
+        if self._calls < self._next_look:
+            return False
+        self._next_look = self._calls * (1.1 if self._saved is not None and len(self._saved) <= _SMALL else 8)
+        return self.has_changed()
 
     def copy(self) -> Any:
         """The rule as it was, or None. It shares the original's generators, or each copy would draw the same numbers.

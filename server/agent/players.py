@@ -60,7 +60,7 @@ class _Batched:
 
     def ask(self, record: Record) -> None:
         """It is told the step's number and the action that was really taken before it."""
-        taken = self._taken.add(self._nothing if record.previous is None else record.previous)
+        taken = self._taken.add(record.previous or self._nothing)
         mask = self._mask(record.legal) if record.legal else 0
         self._work += _ROW(
             _ACT, record.episode.lane, self._states.add(record.state), mask, taken, record.number, 0, 0, 0, 0

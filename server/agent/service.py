@@ -1,6 +1,7 @@
 """The gRPC face of a served agent. Nothing is acknowledged before it is in the journal."""
 
 import dataclasses
+import functools
 import json
 import threading
 import time
@@ -30,7 +31,9 @@ class AgentService(rpc.AgentServicer):
         model: MDP | None = None,
     ) -> None:
         """A `model` says which actions are legal wherever a caller does not."""
-        self._model = model if description.masked else None
+        self._legal_in = None
+        if model and description.masked:
+            self._legal_in = functools.lru_cache(2**16)(functools.partial(_legal_values, model))
         self._description, self._new_desk, self._policies, self._journal = description, new_desk, policies, events
         self._admission, self._lock = Admission(), threading.RLock()
         self._desk: Desk | None = None
@@ -82,8 +85,14 @@ class AgentService(rpc.AgentServicer):
 
     def _decide(self, request: pb.DecideRequest) -> pb.DecideReply:
         _check_size(request.steps)
-        if self._model:
-            _fill_in_legal(request, self._model)
+        if self._legal_in:  # This comes before the journal, so that a replay needs no model.
+            for step in request.steps:
+                if (
+                    not (step.legal or step.terminated)
+                    and step.observation
+                    and (legal := self._legal_in(step.observation[0]))
+                ):
+                    step.legal.extend(legal)
         return self._record(journal.DECIDE, request, Desk.decide, self._policies)  # type: ignore[no-any-return]
 
     def _record(self, kind: str, request: Any, handle: Callable[..., Any], *args: Any) -> Any:
@@ -101,13 +110,11 @@ class AgentService(rpc.AgentServicer):
             return reply
 
 
-def _fill_in_legal(request: pb.DecideRequest, model: MDP) -> None:
-    """This comes before the journal, so that a replay needs no model. A bad observation is refused later."""
-    for step in request.steps:
-        if not step.legal and len(step.observation) == 1 and not step.terminated:
-            state = step.observation[0] - model.states.start
-            if 0 <= state < model.states.size:
-                step.legal[:] = [model.actions.start + action for action in model.actions_in(state)]
+def _legal_values(model: MDP, observation: int) -> list[int]:
+    """Empty if all are legal, as in a request. So it is for a bad observation, which is refused later."""
+    state = observation - model.states.start
+    legal = model.actions_in(state) if 0 <= state < model.states.size else []
+    return [model.actions.start + action for action in legal] if len(legal) < model.actions.size else []
 
 
 def _check_size(items: Any) -> None:

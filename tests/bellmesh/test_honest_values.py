@@ -183,6 +183,20 @@ def test_a_rule_that_remembers_begins_each_episode_as_it_was(tmp_path, name, val
         assert any("new copy" in note for note in found.notes)
 
 
+def test_a_large_rule_whose_memory_shows_only_at_the_end_is_noticed():
+    class Once:
+        def __init__(self):
+            self.table, self.used = np.arange(50_000), False
+
+        def __call__(self, state, step):
+            first = step == 3 and not self.used
+            self.used = self.used or first
+            return "b" if first else "a"
+
+    found = bellmesh.evaluate(CHOICE, Once(), horizon=4, episodes=5, simulate=True)
+    assert (found.value.low, found.value.high) == (1, 1)
+
+
 def test_an_object_is_copied_too_and_a_memory_that_cannot_be_is_named():
     class Counting:
         calls = 0
