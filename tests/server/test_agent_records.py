@@ -102,12 +102,18 @@ def test_a_journal_that_already_holds_a_huge_reward_opens_whole(tmp_path):
 
 
 def test_describing_never_replays_the_journal_under_another_request(tmp_path, monkeypatch):
-    desks, make = [], AgentService.__init__
+    desks, make, record = [], AgentService.__init__, AgentService._record
 
     def counting(self, description, new_desk, *more):
         make(self, description, lambda: desks.append(1) or new_desk(), *more)
 
+    def giving_way(self, *request):
+        reply = record(self, *request)
+        time.sleep(0.001)  # If the lock is free here, another request takes it.
+        return reply
+
     monkeypatch.setattr(AgentService, "__init__", counting)
+    monkeypatch.setattr(AgentService, "_record", giving_way)
     with bellmesh.serve_agent("q-learning", state="0:1", actions="0:1", out=tmp_path) as server:
 
         def decide(name):
