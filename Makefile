@@ -1,6 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/bin
-FOLDERS := core proto envs agents server
 
 .PHONY: install demo test test-all lint stubs
 
@@ -21,14 +20,11 @@ test: install
 test-all: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m ''
 
-# mypy does not follow the package mapping in pyproject.toml, so it reads a tree of links laid out as installed.
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf build/typed && mkdir -p build/typed/bellmesh
-	for path in bellmesh/*.py bellmesh/cli bellmesh/reports $(FOLDERS); do ln -s ../../../$$path build/typed/bellmesh/; done
-	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache bellmesh
-	$(BIN)/python scripts/check_imports.py
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/python scripts/stubs.py --check
 
 stubs: install

@@ -4,15 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Array, Arrays, Flags, Floats, Ints, Seeds, unsigned
-from ..core.errors import InputError
-from ..core.intrinsics import copy_row, is_allowed, legal_actions, now, read, write
-from ..core.kernels import holding_gil, kernel
-from ..core.streams import Stream
-from ..envs.environment import OWN_START, Batch, Session
-from .learner import Transition
-from .parts.exploration import any_legal
-from .regret import Gaps
+from bellmesh.agents.contract.learner import Transition
+from bellmesh.agents.evaluation.regret import Gaps
+from bellmesh.agents.parts.exploration import any_legal
+from bellmesh.core.arrays import Array, Arrays, Flags, Floats, Ints, Seeds, unsigned
+from bellmesh.core.errors import InputError
+from bellmesh.core.jit.intrinsics import copy_row, is_allowed, legal_actions, now, read, write
+from bellmesh.core.jit.kernels import holding_gil, kernel
+from bellmesh.core.streams import Stream
+from bellmesh.envs.environment import OWN_START, Batch, Session
 
 TICKS, STEPS, EPISODES, MISSES = range(4)
 REWARD, REGRET = range(2)
@@ -26,7 +26,7 @@ class IllegalAction(InputError):
 
 
 @kernel
-class Trail(NamedTuple):
+class LoopState(NamedTuple):
     """What the loop remembers about its lanes."""
 
     state: Array
@@ -58,7 +58,7 @@ class Trail(NamedTuple):
         imposes: bool = False,
         gaps: Gaps | None = None,
         deadline: float | None = None,
-    ) -> "Trail":
+    ) -> "LoopState":
         return cls(
             state=batch.observation.copy(),
             legal=None if batch.legal is None else batch.legal.copy(),
@@ -98,14 +98,14 @@ def _is_late(clock: Floats | None) -> bool:
 
 
 @kernel
-def _add_regret(trail: Trail, gaps: Gaps | None, batch: Batch, lane: int) -> None:
+def _add_regret(trail: LoopState, gaps: Gaps | None, batch: Batch, lane: int) -> None:
     if gaps is not None:
         age = trail.episode_steps - trail.steps_left[lane]
         trail.earned[REGRET] += gaps.at(trail.tally[TICKS], age, read(trail.state, lane), read(batch.action, lane))
 
 
 @kernel
-def interact(engine: Any, batch: Batch, learner: Any, trail: Trail, steps: int, restarts: int) -> int:
+def interact(engine: Any, batch: Batch, learner: Any, trail: LoopState, steps: int, restarts: int) -> int:
     """Drive the lanes in lock step: act on all, step all, learn from all.
 
     First the leading `restarts` of `batch.lanes` begin an episode. Returns how many of `steps` are left,
@@ -177,7 +177,7 @@ def interact(engine: Any, batch: Batch, learner: Any, trail: Trail, steps: int, 
         steps -= count
 
 
-def drive(session: Session, learner: Any, trail: Trail, steps: int, restarts: int) -> int:
+def drive(session: Session, learner: Any, trail: LoopState, steps: int, restarts: int) -> int:
     """`interact` with a session, with the environment's faults turned into errors that name the step."""
     loop = holding_gil(interact) if session.needs_gil else interact
     with session.faults(trail.tally):

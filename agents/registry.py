@@ -10,40 +10,41 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core import options as option_tools
-from ..core.errors import BellmeshError, InputError, some, summarise, unknown
-from ..core.fingerprint import fingerprint
-from ..core.naming import record_of
-from ..core.spaces import Box
-from ..core.user_code import UserCode, is_reference, target_of
-from ..envs.environment import Description, Environment
-from ..envs.files import read_model
-from ..envs.model import MDP
-from ..envs.pomdp import POMDP
-from .learner import Task
+from bellmesh.agents.contract.learner import Task
+from bellmesh.core import options as option_tools
+from bellmesh.core.errors import BellmeshError, InputError, some, summarise, unknown
+from bellmesh.core.jit.fingerprint import fingerprint
+from bellmesh.core.spaces import Box
+from bellmesh.core.spaces.naming import record_of
+from bellmesh.core.user_code.loading import UserCode, is_reference, target_of
+from bellmesh.envs.description import Description
+from bellmesh.envs.environment import Environment
+from bellmesh.envs.files import read_model
+from bellmesh.envs.models.mdp import MDP
+from bellmesh.envs.models.pomdp import POMDP
 
 _HOMES = {
-    "actor-critic": "temporal.actor_critic:ActorCritic",
+    "actor-critic": "td.actor_critic:ActorCritic",
     "adp": "model_based.adp:ADP",
     "bamcp": "bayesian.bamcp:BAMCP",
     "bayesian-actor-critic": "bayesian.actor_critic:BayesianActorCritic",
     "bayesian-opponent": "bayesian.opponent:BayesianOpponent",
     "bayesian-q": "bayesian.q_learning:BayesianQ",
     "beb": "bayesian.psrl:BEB",
-    "cacla": "approximate.gaussian:CACLA",
+    "cacla": "td.gaussian_actor:CACLA",
     "direct-utility": "passive.direct_utility:DirectUtility",
-    "double-q": "temporal.q_learning:DoubleQ",
-    "evolution": "approximate.evolution:Evolution",
-    "expected-sarsa": "temporal.sarsa:ExpectedSarsa",
+    "double-q": "td.q_learning:DoubleQ",
+    "evolution": "policy_search.evolution:Evolution",
+    "expected-sarsa": "td.sarsa:ExpectedSarsa",
     "gp-sarsa": "bayesian.gptd:GPSarsa",
     "gptd": "bayesian.gptd:GPTD",
-    "lspi": "approximate.least_squares:LSPI",
-    "lstd": "approximate.least_squares:LSTD",
+    "lspi": "least_squares.lstd:LSPI",
+    "lstd": "least_squares.lstd:LSTD",
     "passive-adp": "passive.passive_adp:PassiveADP",
-    "pomcp": "hidden.pomcp:POMCP",
+    "pomcp": "model_based.pomcp:POMCP",
     "psrl": "bayesian.psrl:PSRL",
-    "q-learning": "temporal.q_learning:QLearning",
-    "sarsa": "temporal.sarsa:Sarsa",
+    "q-learning": "td.q_learning:QLearning",
+    "sarsa": "td.sarsa:Sarsa",
     "td": "passive.td:TD",
     "ucbvi": "model_based.ucbvi:UCBVI",
     "ucrl2": "model_based.ucrl2:UCRL2",
@@ -53,7 +54,7 @@ NAMES = tuple(sorted(_HOMES))
 
 def learner_class(name: str) -> Any:
     module, _, cls = _HOMES[name].partition(":")
-    return getattr(importlib.import_module(f".{module}", __package__), cls)
+    return getattr(importlib.import_module(f"bellmesh.agents.learners.{module}"), cls)
 
 
 @dataclass(frozen=True)
@@ -155,9 +156,9 @@ class Agent:
         try:
             if memory == 1:
                 return build(task)
-            from .hidden.memory import Remembering
+            from bellmesh.agents.learners.filtered import Filtered
 
-            return Remembering.of(build, task, memory)
+            return Filtered.of(build, task, memory)
         except (BellmeshError, MemoryError):
             raise
         except Exception as error:

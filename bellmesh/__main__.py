@@ -1,3 +1,3 @@
-from .cli import main
+from bellmesh.cli import main
 
 main()

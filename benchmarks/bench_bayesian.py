@@ -10,7 +10,7 @@ from harness import BELLMESH, ROOT, cores, peak_memory, rate, remark, row, timed
 
 import bellmesh
 
-sys.path.append(str(ROOT / "tests" / "support"))
+sys.path.append(str(ROOT))
 
 
 def time_speed():

@@ -12,12 +12,12 @@ from harness import BELLMESH, ROOT, cores, rate, row, timed
 
 import bellmesh
 from bellmesh.agents import state
-from bellmesh.agents.pooling import pooled
-from bellmesh.server import run_folder
-from bellmesh.server.crew import FAN_IN
-from bellmesh.server.worker import MOST_DIRECT
+from bellmesh.agents.state.pooling import pooled
+from bellmesh.server.runs import folder as run_folder
+from bellmesh.server.runs.worker import MOST_DIRECT
+from bellmesh.server.runs.worker_group import FAN_IN
 
-sys.path.append(str(ROOT / "tests" / "support"))
+sys.path.append(str(ROOT))
 LARGE = {"states": 1_000_000, "actions": 4}
 LINK_BYTES_A_SECOND = 25e9 / 8
 
@@ -83,7 +83,7 @@ def time_coordinator():
 
 
 def time_a_hundred_kills():
-    import chaos
+    from tests.support import chaos
 
     settings = {"workers": 2, "lanes": 64, "round_steps": 6400}
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in settings.items()]

@@ -5,7 +5,7 @@ from harness import best, cores, peer, rate, remark, row, timed
 from scipy import linalg
 
 import bellmesh
-from bellmesh.core.intrinsics import write
+from bellmesh.core.jit.intrinsics import write
 from bellmesh.core.streams import Use, spawn
 
 GOALS = [

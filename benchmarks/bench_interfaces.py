@@ -11,7 +11,7 @@ from harness import BELLMESH, ROOT, peak_memory, timed
 
 import bellmesh
 
-sys.path.append(str(ROOT / "tests" / "support"))
+sys.path.append(str(ROOT))
 SIZES = {"small": 1, "large": 100, "10x": 1000}
 
 

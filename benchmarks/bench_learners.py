@@ -64,7 +64,7 @@ def time_python_environments():
                 if terminated or truncated:
                     env.reset()
 
-        # Acting at random on both sides keeps the episodes, and so the number of resets, alike.
+        # ActorOptions at random on both sides keeps the episodes, and so the number of resets, alike.
         ours = max(speed(make, "q-learning", steps, agent_options={"epsilon": 1}) for _ in range(2))
         row(
             f"Q-learning on {name}, stepped in Python",

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Arrays
-from .errors import DamagedError, InputError, some
-from .files import read_bytes
+from bellmesh.core.arrays import Arrays
+from bellmesh.core.errors import DamagedError, InputError, some
+from bellmesh.core.files import read_bytes
 
 FORMAT = 1
 """Of run folders, and of each file of arrays in one."""

@@ -5,7 +5,7 @@ import os
 import traceback
 from collections.abc import Iterable
 
-from .terminal import escaped
+from bellmesh.core.terminal import escaped
 
 IN_COMPILED_CODE = "in compiled code"
 

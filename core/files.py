@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from .errors import InputError
+from bellmesh.core.errors import InputError
 
 PARTIAL = ".partial"
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from .arrays import Floats
+from bellmesh.core.arrays import Floats
 
 
 @dataclass(frozen=True)

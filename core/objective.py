@@ -4,7 +4,7 @@ import numbers
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from .errors import InputError
+from bellmesh.core.errors import InputError
 
 Kind: TypeAlias = Literal["discounted", "total", "horizon", "average"]
 

@@ -8,7 +8,7 @@ import itertools
 import re
 from typing import Any
 
-from .errors import InputError
+from bellmesh.core.errors import InputError
 
 MAX_DEPTH = 32
 _WORDS = {"true": True, "false": False, "none": None}

@@ -10,8 +10,8 @@ import typing
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from .errors import InputError, unknown
-from .option_text import Typed as Typed
+from bellmesh.core.errors import InputError, unknown
+from bellmesh.core.option_text import Typed as Typed
 
 T = TypeVar("T")
 

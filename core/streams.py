@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .arrays import Seeds, signed
-from .kernels import kernel
+from bellmesh.core.arrays import Seeds, signed
+from bellmesh.core.jit.kernels import kernel
 
 _INCREMENT = np.uint64(0x9E3779B97F4A7C15)
 _FIRST_MIX = np.uint64(0xBF58476D1CE4E5B9)

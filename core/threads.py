@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from .errors import InputError
+from bellmesh.core.errors import InputError
 
 T = TypeVar("T")
 

@@ -12,14 +12,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from bellmesh.agents.stored_policy import FILE as CONTROLLER
+from bellmesh.agents.policies.stored import FILE as CONTROLLER
 from bellmesh.cli.options import read_job
 from bellmesh.core.archives import RESULT, SETTINGS, read_arrays
 from bellmesh.core.errors import InputError
 from bellmesh.core.files import read_bytes
-from bellmesh.core.user_code import UserCode, is_reference
+from bellmesh.core.user_code.loading import UserCode, is_reference
 from bellmesh.envs.builtin import NAMES as BUILT_IN
-from bellmesh.server.run_folder import POLICY
+from bellmesh.server.runs.folder import POLICY
 
 JOB = "bellmesh-job.toml"
 MOST_BYTES = 700_000

@@ -25,7 +25,7 @@ from bellmesh.core.archives import RESULT
 from bellmesh.core.errors import BellmeshError, InputError, unknown
 from bellmesh.core.files import replacing
 from bellmesh.core.terminal import escaped
-from bellmesh.server.ray_cluster import QUIET
+from bellmesh.server.cluster.ray_cluster import QUIET
 
 T = TypeVar("T")
 
@@ -172,7 +172,7 @@ def holds_result(run: Path, shard: Any) -> bool:
     """A shard of a comparison has a folder of its own."""
     try:
         if shard is not None:
-            from bellmesh.comparing import shard_name
+            from bellmesh.commands.compare import shard_name
 
             run /= shard_name(*map(int, shard.split("/")))
         return isinstance(json.loads((run / RESULT).read_bytes()), dict)

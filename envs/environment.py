@@ -5,60 +5,21 @@ A lane is a slot for one open episode.
 
 import abc
 import contextlib
-import dataclasses
 import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Array, Flags, Floats, Ints, Seeds
-from ..core.errors import BellmeshError, Divergence, EnvironmentFault, InputError, summarise, unknown
-from ..core.kernels import kernel
-from ..core.objective import Objective
-from ..core.spaces import Box, Space, index_array
+from bellmesh.core.arrays import Array, Flags, Floats, Ints, Seeds
+from bellmesh.core.errors import BellmeshError, Divergence, EnvironmentFault, InputError, summarise
+from bellmesh.core.jit.kernels import kernel
+from bellmesh.envs.description import Description, Mode
+from bellmesh.envs.models.model import Model
 
-if TYPE_CHECKING:
-    from .model import MDP
-
-Mode: TypeAlias = Literal["offline", "online"]
-
-MAX_LANES = 65_536
 OWN_START = -1
 _FEW_ACTIONS = 12
-
-
-@dataclass(frozen=True)
-class Description:
-    name: str
-    observations: Space
-    actions: Space
-    mode: Mode = "offline"
-    objective: Objective | None = None
-    masked: bool = False
-    """Some actions are illegal at times."""
-    costs: bool = False
-    """The rewards are costs with the sign changed, and results are reported as costs."""
-    settable_states: int = 0
-    """An episode can be started in any state below this."""
-    restorable: bool = False
-    hidden: bool = False
-    """Observations do not reveal the state."""
-    compiled: bool = False
-    """A step takes nanoseconds, so lanes are cheap and rounds can be long."""
-    max_lanes: int = MAX_LANES
-
-
-def in_mode(description: Description, mode: str | None) -> Description:
-    """The environment as it may be used in `mode`. Online, no state can be set."""
-    if mode not in (None, "offline", "online"):
-        raise unknown("mode", str(mode), ("offline", "online"))
-    if mode == "offline" and description.mode == "online":
-        raise InputError(f"{description.name} is online, so it cannot be used offline.")
-    if mode == "online":
-        return dataclasses.replace(description, mode="online", settable_states=0)
-    return description
 
 
 class Batch(NamedTuple):
@@ -79,11 +40,11 @@ class Batch(NamedTuple):
 
     @classmethod
     def empty(cls, description: Description, lanes: int) -> "Batch":
-        actions = 0 if isinstance(description.actions, Box) else description.actions.size
+        actions = description.actions.flags
         return cls(
-            observation=index_array(description.observations, lanes),
+            observation=description.observations.array(lanes),
             legal=np.ones((lanes, actions), bool) if description.masked else None,
-            action=index_array(description.actions, lanes),
+            action=description.actions.array(lanes),
             reward=np.zeros(lanes),
             terminated=np.zeros(lanes, bool),
             truncated=np.ones(lanes, bool),
@@ -171,11 +132,11 @@ class Environment(abc.ABC):
     """What it has that is named like an action mask, but is not read as one."""
 
     @property
-    def model(self) -> "MDP | None":
+    def model(self) -> Model | None:
         """The transition table, where it is known. Learners never see it."""
         return None
 
-    def phases(self) -> "list[tuple[int, MDP]]":
+    def phases(self) -> list[tuple[int, Model]]:
         """The known models, each with the number of steps that a lane takes before it applies."""
         return [(0, self.model)] if self.model else []
 
@@ -209,10 +170,10 @@ class Described(Environment):
     """A system of which only the spaces are known, and perhaps a model to draw it by."""
 
     description: Description
-    known: "MDP | None" = None
+    known: Model | None = None
 
     @property
-    def model(self) -> "MDP | None":
+    def model(self) -> Model | None:
         return self.known
 
     def open(self, seeds: Seeds) -> Session:

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ..core.arrays import Array
-from ..core.objective import MAX_REWARD
+from bellmesh.core.arrays import Array
+from bellmesh.core.objective import MAX_REWARD
 
 
 def first_unsound(amounts: Array, least: float = -MAX_REWARD) -> int | None:

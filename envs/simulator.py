@@ -6,18 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import options as option_tools
-from ..core.arrays import Array, Flags, Ints, Seeds, apart
-from ..core.errors import InputError
-from ..core.fingerprint import fingerprint
-from ..core.intrinsics import read, write
-from ..core.kernels import kernel, with_defaults
-from ..core.objective import Objective
-from ..core.spaces import Box, Space, start_of
-from ..core.streams import Stream
-from ..core.user_code import target_of
-from .checking import CheckedSession
-from .environment import OWN_START, Batch, Description, Environment, Session
+from bellmesh.core import options as option_tools
+from bellmesh.core.arrays import Array, Flags, Ints, Seeds, apart
+from bellmesh.core.errors import InputError
+from bellmesh.core.jit.fingerprint import fingerprint
+from bellmesh.core.jit.intrinsics import read, write
+from bellmesh.core.jit.kernels import kernel, with_defaults
+from bellmesh.core.objective import Objective
+from bellmesh.core.spaces import Box, Space
+from bellmesh.core.streams import Stream
+from bellmesh.core.user_code.loading import target_of
+from bellmesh.envs.description import Description
+from bellmesh.envs.environment import OWN_START, Batch, Environment, Session
+from bellmesh.envs.validation import CheckedSession
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class Simulated(NamedTuple):
     def of(cls, instance: Any, layout: Layout, seeds: Seeds) -> "Simulated":
         state: Array = np.zeros((len(seeds), layout.state_size), layout.state_type)
         limit = layout.step_limit or np.iinfo(np.int64).max
-        constants = limit, start_of(layout.actions), hasattr(instance, "place") or None
+        constants = limit, layout.actions.offset, hasattr(instance, "place") or None
         return cls(instance, state, np.zeros(len(seeds), np.int64), seeds.copy(), *constants)
 
     def arrays(self, batch: Batch) -> list[Array]:

@@ -6,17 +6,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..core import options as option_tools
-from ..core.data_files import files_read
-from ..core.errors import BellmeshError, InputError, summarise, unknown
-from ..core.kernels import forget_stale
-from ..core.options import in_range
-from ..core.user_code import UserCode, is_reference, target_of
-from ..envs import builtin
-from ..envs.environment import Environment
-from ..envs.files import is_model_file, read_model
-from ..envs.simulator import SimulatorEnvironment, is_simulator
-from ..envs.variants import VARIANT_OPTIONS, vary
+from bellmesh.core import options as option_tools
+from bellmesh.core.errors import BellmeshError, InputError, summarise, unknown
+from bellmesh.core.jit.kernels import forget_stale
+from bellmesh.core.options import in_range
+from bellmesh.core.user_code.data_files import files_read
+from bellmesh.core.user_code.loading import UserCode, is_reference, target_of
+from bellmesh.envs import builtin
+from bellmesh.envs.environment import Environment
+from bellmesh.envs.files import is_model_file, read_model
+from bellmesh.envs.models.variants import VARIANT_OPTIONS, vary
+from bellmesh.envs.simulator import SimulatorEnvironment, is_simulator
 
 _SCHEMES = ("grpc", "grpcs", "dm-env-rpc", "dm-env-rpcs")
 
@@ -74,7 +74,7 @@ def _name_of(code: Any) -> str:
 
 
 def _from_id(name: str, options: dict[str, Any]) -> Environment:
-    from ..envs.gym_tables import from_id
+    from bellmesh.envs.adapters.gym_tables import from_id
 
     return from_id(name.removeprefix("gym:"), options)
 
@@ -83,7 +83,7 @@ def _from_code(name: str, code: Any, options: dict[str, Any]) -> Environment:
     target = target_of(code)
     made = target
     if inspect.isfunction(target) and "decide" in list(inspect.signature(target).parameters)[:1]:
-        from ..envs.own_loop import from_loop
+        from bellmesh.envs.adapters.callback import from_loop
 
         return from_loop(name, code, options)
     if callable(target):
@@ -102,15 +102,15 @@ def _from_code(name: str, code: Any, options: dict[str, Any]) -> Environment:
         return SimulatorEnvironment(name, code, options)
     if not hasattr(made, "observation_space"):
         raise InputError(f"{name} is not a Gymnasium environment, a @bellmesh.simulator or a model.")
-    from ..envs.gym_tables import from_instance
+    from bellmesh.envs.adapters.gym_tables import from_instance
 
     return from_instance(name, made, code, options)
 
 
 def _remote(url: str, timeout: float | None) -> Environment:
-    from .connection import DEFAULT_TIMEOUT, Endpoint
-    from .env_client import RemoteEnvironment
-    from .security import Credentials, split_address
+    from bellmesh.server.rpc.connection import DEFAULT_TIMEOUT, Endpoint
+    from bellmesh.server.rpc.env_client import RemoteEnvironment
+    from bellmesh.server.rpc.security import Credentials, split_address
 
     timeout = DEFAULT_TIMEOUT if timeout is None else timeout
     in_range("The timeout", timeout, 0.001)
@@ -125,7 +125,7 @@ def _remote(url: str, timeout: float | None) -> Environment:
     if "dm-env-rpc" in url:
         if len(endpoints) > 1:
             raise InputError("dm-env-rpc takes one address.")
-        from .dm_env_rpc import connect
+        from bellmesh.server.rpc.dm_env_rpc import connect
 
         return connect(url, endpoints[0])
     return RemoteEnvironment(url, endpoints)

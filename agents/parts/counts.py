@@ -5,14 +5,14 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Array, Arrays, Floats, Ints, read_only, signed
-from ...core.kernels import kernel
-from ...core.options import in_range
-from ...envs.building import from_transitions
-from ...envs.model import MDP
-from ..learner import Estimate, Task, Transition
-from ..state import GROWS, Derived, Summed, part
-from .estimated import solution_of
+from bellmesh.agents.contract.learner import Estimate, Task, Transition
+from bellmesh.agents.parts.estimated_model import solution_of
+from bellmesh.agents.state import GROWS, Derived, Summed, part
+from bellmesh.core.arrays import Array, Arrays, Floats, Ints, read_only, signed
+from bellmesh.core.jit.kernels import kernel
+from bellmesh.core.options import in_range
+from bellmesh.envs.models.mdp import MDP
+from bellmesh.envs.models.model import Model
 
 NONE = -1
 # The columns of `Counts.edges`. SAME_PAIR and SAME_TARGET link to the next edge of a list, or are NONE.
@@ -182,7 +182,7 @@ class Counts(NamedTuple):
         """The exact solution of the estimated model, among the actions tried."""
         return solution_of(self.model(task), task, self.visits)
 
-    def model(self, task: Task) -> MDP | None:
+    def model(self, task: Task) -> Model | None:
         """The model that the counts estimate, or None before any step.
 
         Entering a state from which nothing was ever tried is taken to end the episode.
@@ -193,7 +193,7 @@ class Counts(NamedTuple):
         state, action, target = self.edges[seen, : TARGET + 1].T
         ends = ~np.append(self.visits.any(axis=1), False)[target]
         visits = self.visits[state, action]
-        return from_transitions(
+        return MDP.from_transitions(
             *(
                 state,
                 action,

@@ -5,23 +5,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Floats
-from ...core.intrinsics import checksum
-from ...core.streams import Stream
-from ..approximate.features import Featuring
-from ..approximate.functions import function_of
-from ..approximate.pace import Pace
-from ..learner import Task, Transition
-from ..state import Scratch, explores, part
-from .exploration import best_value
-from .table import Stepping, Table
+from bellmesh.agents.contract.learner import Task, Transition
+from bellmesh.agents.functions.features import FeatureOptions
+from bellmesh.agents.functions.linear import function_of
+from bellmesh.agents.functions.step_size import FunctionStepSize
+from bellmesh.agents.functions.table import Stepping, Table
+from bellmesh.agents.parts.exploration import best_value
+from bellmesh.agents.state import Scratch, explores, part
+from bellmesh.core.arrays import Floats
+from bellmesh.core.jit.intrinsics import checksum
+from bellmesh.core.streams import Stream
 
 _REWARD, _CODE, _FAMILIARITY = range(3)
 
 
 @explores
 @part
-class Curious(NamedTuple):
+class Curiosity(NamedTuple):
     """Adds to another rule's values the novelty that lies ahead, which is learned apart so that they stay true.
 
     A step's novelty is 1 / sqrt(visits) or, with `by_error`, the error of predicting its reward and next state.
@@ -40,11 +40,13 @@ class Curious(NamedTuple):
     by_error: bool
 
     @classmethod
-    def of(cls, task: Task, featuring: Featuring, inner: Any, weight: float, by_error: bool) -> "Curious":
+    def of(cls, task: Task, feature_options: FeatureOptions, inner: Any, weight: float, by_error: bool) -> "Curiosity":
         def values(columns: int, stepping: Stepping) -> Any:
-            if featuring.kind(task.observations) == "table":
+            if feature_options.kind(task.observations) == "table":
                 return Table.of(task, stepping, (task.shape[0], columns))
-            return function_of(featuring.build(task.observations, 1), columns, Pace.fixed(task, 0.1), task.seed)
+            return function_of(
+                feature_options.build(task.observations, 1), columns, FunctionStepSize.fixed(task, 0.1), task.seed
+            )
 
         parts = values(task.choices, Stepping(memory=10)), values(3 * task.choices, Stepping(step_halving=1))
         return cls(inner, *parts, np.zeros(task.choices), float(weight), min(task.objective.discount, 0.99), by_error)

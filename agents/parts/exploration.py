@@ -11,14 +11,14 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Floats, signed, unsigned
-from ...core.kernels import kernel
-from ...core.objective import MAX_REWARD
-from ...core.options import in_range
-from ...core.streams import Stream
-from ..approximate.features import TABLE, Featuring
-from ..learner import Task, Transition
-from ..state import Averaged, Scratch, Summed, explores, part
+from bellmesh.agents.contract.learner import Task, Transition
+from bellmesh.agents.functions.features import TABLE, FeatureOptions
+from bellmesh.agents.state import Averaged, Scratch, Summed, explores, part
+from bellmesh.core.arrays import Floats, signed, unsigned
+from bellmesh.core.jit.kernels import kernel
+from bellmesh.core.objective import MAX_REWARD
+from bellmesh.core.options import in_range
+from bellmesh.core.streams import Stream
 
 _DECAY_VISITS = 100.0
 _DECAY_STEPS = 1000.0
@@ -55,10 +55,10 @@ class Exploring:
         on_policy: bool = False,
         default: str = "epsilon-greedy",
         usual: float = 0.3,
-        featuring: Featuring = TABLE,
+        feature_options: FeatureOptions = TABLE,
     ) -> Any:
         """Exploration decays by default where it would otherwise bias the values or, online, cost reward."""
-        actions, is_table = task.choices, featuring.kind(task.observations) == "table"
+        actions, is_table = task.choices, feature_options.kind(task.observations) == "table"
         is_softmax = (self.explore or ("softmax" if self.temperature is not None else default)) == "softmax"
         is_stated = self.epsilon is not None or self.temperature is not None or self.memory is not None
         decays = (on_policy or task.mode == "online" or not is_table) and not is_stated
@@ -80,9 +80,9 @@ class Exploring:
         if self.curiosity is None:
             return rule
         in_range("curiosity_weight", self.curiosity_weight, 0, MAX_REWARD)
-        from .curiosity import Curious
+        from bellmesh.agents.parts.curiosity import Curiosity
 
-        return Curious.of(task, featuring, rule, self.curiosity_weight, self.curiosity == "error")
+        return Curiosity.of(task, feature_options, rule, self.curiosity_weight, self.curiosity == "error")
 
 
 @kernel

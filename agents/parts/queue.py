@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.arrays import signed
-from ..state import Derived, part
+from bellmesh.agents.state import Derived, part
+from bellmesh.core.arrays import signed
 
 _ABSENT = -1
 

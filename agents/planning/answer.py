@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...core.arrays import Floats, Ints
-from .problem import EPSILON
+from bellmesh.agents.planning.problem import EPSILON
+from bellmesh.core.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...core.arrays import Floats, Ints
-from ...core.errors import UnboundedError
-from .answer import Answer
-from .graph import Graph, component
-from .problem import Problem
-from .search import Effort, Search
+from bellmesh.agents.planning.answer import Answer
+from bellmesh.agents.planning.graph import Graph, component
+from bellmesh.agents.planning.problem import Problem
+from bellmesh.agents.planning.search import Effort, Search
+from bellmesh.core.arrays import Floats, Ints
+from bellmesh.core.errors import UnboundedError
 
 
 def solve_average(problem: Problem, tolerance: float, effort: Effort, label: Callable[[int], str] = str) -> Answer:

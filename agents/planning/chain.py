@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Floats, Ints, signed, small, unsigned
-from ...core.kernels import kernel
-from ...core.threads import spread
-from .problem import AHEAD, Problem
+from bellmesh.agents.planning.problem import AHEAD, Problem
+from bellmesh.core.arrays import Floats, Ints, signed, small, unsigned
+from bellmesh.core.jit.kernels import kernel
+from bellmesh.core.threads import spread
 
 
 @kernel

@@ -6,9 +6,9 @@ discount / (1 - discount) times those (MacQueen, 1966). The greedy policy is wor
 
 import numpy as np
 
-from .answer import Answer
-from .problem import EPSILON, Problem
-from .search import Effort, Search
+from bellmesh.agents.planning.answer import Answer
+from bellmesh.agents.planning.problem import EPSILON, Problem
+from bellmesh.agents.planning.search import Effort, Search
 
 
 def solve_discounted(problem: Problem, discount: float, tolerance: float, effort: Effort) -> Answer:

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Flags, Ints, signed
-from ...core.kernels import kernel
-from .problem import Problem
+from bellmesh.agents.planning.problem import Problem
+from bellmesh.core.arrays import Flags, Ints, signed
+from bellmesh.core.jit.kernels import kernel
 
 
 @kernel

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...core.arrays import Array, Floats
-from ...core.errors import BellmeshError, InputError
-from .answer import Answer
-from .problem import Problem, rounding
-from .search import Effort, Search
+from bellmesh.agents.planning.answer import Answer
+from bellmesh.agents.planning.problem import Problem, rounding
+from bellmesh.agents.planning.search import Effort, Search
+from bellmesh.core.arrays import Array, Floats
+from bellmesh.core.errors import BellmeshError, InputError
 
 MAX_DECISIONS = 2**29
 MAX_HORIZON = 10_000_000

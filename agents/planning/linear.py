@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ...core.arrays import Floats, signed, unsigned
-from ...core.kernels import kernel
-from .chain import Chain
+from bellmesh.agents.planning.chain import Chain
+from bellmesh.core.arrays import Floats, signed, unsigned
+from bellmesh.core.jit.kernels import kernel
 
 _MAX_BAND = 2**26
 _MAX_FACTORED = 2_000_000

@@ -8,20 +8,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...core.arrays import Flags, Floats, Ints, sums
-from ...core.errors import InputError, UnboundedError, some, unknown
-from ...core.objective import Kind, Objective
-from ...envs.model import MDP
-from ..policy import Policy
-from .answer import Answer
-from .average import solve_average
-from .discounted import solve_discounted
-from .graph import Graph, component, members
-from .horizon import evaluate_horizon, solve_horizon
-from .problem import Problem
-from .search import Effort, Evaluation, limited_effort
-from .tolerance import to_tolerance
-from .total import solve_total
+from bellmesh.agents.planning.action_table import ActionTable
+from bellmesh.agents.planning.answer import Answer
+from bellmesh.agents.planning.average import solve_average
+from bellmesh.agents.planning.discounted import solve_discounted
+from bellmesh.agents.planning.graph import Graph, component, members
+from bellmesh.agents.planning.horizon import evaluate_horizon, solve_horizon
+from bellmesh.agents.planning.problem import Problem
+from bellmesh.agents.planning.search import Effort, Evaluation, limited_effort
+from bellmesh.agents.planning.tolerance import to_tolerance
+from bellmesh.agents.planning.total import solve_total
+from bellmesh.core.arrays import Flags, Floats, Ints, sums
+from bellmesh.core.errors import InputError, UnboundedError, some, unknown
+from bellmesh.core.objective import Kind, Objective
+from bellmesh.envs.models.model import Model
 
 _ENDLESS: tuple[Kind, ...] = ("discounted", "total", "average")
 METHODS: dict[str, tuple[Evaluation, tuple[Kind, ...]]] = {
@@ -39,7 +39,7 @@ _INITIALS = {"".join(word[0] for word in name.split("-")): name for name in METH
 class Plan:
     """Exact values on a model, in rewards: costs still have their sign changed."""
 
-    model: MDP
+    model: Model
     objective: Objective
     answer: Answer
     iterations: int
@@ -63,8 +63,8 @@ class Plan:
         return np.where(choice >= 0, self.model.action[choice], -1)
 
     @property
-    def policy(self) -> Policy:
-        return Policy.deterministic(self.actions)
+    def policy(self) -> ActionTable:
+        return ActionTable.deterministic(self.actions)
 
     def q_values(self) -> Floats:
         """The value of each pair of the model, at the first step."""
@@ -80,7 +80,7 @@ class Plan:
 
 
 def plan(
-    model: MDP,
+    model: Model,
     objective: Objective,
     method: str = "auto",
     tolerance: float | None = None,
@@ -121,7 +121,11 @@ def plan(
 
 
 def evaluate(
-    model: MDP, objective: Objective, policy: Policy, tolerance: float | None = None, time_limit: float | None = None
+    model: Model,
+    objective: Objective,
+    policy: ActionTable,
+    tolerance: float | None = None,
+    time_limit: float | None = None,
 ) -> Plan:
     """The values of `policy`. They are NaN where it may never end, or may meet a state that it does not cover."""
     problem = _problem(model, objective)
@@ -158,7 +162,7 @@ def require_value(found: Plan, who: str) -> None:
         )
 
 
-def _stranded_in_time(model: MDP, problem: Problem, policy: Policy, weights: Callable[[int], Floats]) -> Flags:
+def _stranded_in_time(model: Model, problem: Problem, policy: ActionTable, weights: Callable[[int], Floats]) -> Flags:
     """As `_stranded`, for a policy that depends on the step: a gap matters only if it can be met at its own step."""
     owner, moves = problem.owner, problem.paying(np.zeros(len(problem.reward)))
     stranded = np.zeros(problem.size, bool)
@@ -182,7 +186,7 @@ def _gaps(problem: Problem, weights: Floats) -> Flags:
     return (np.diff(problem.first_pair) > 0) & (sums(problem.owner, weights, problem.size) < 1 - 1e-9)
 
 
-def _stranded(model: MDP, problem: Problem, policy: Policy, weights: Floats, horizon: int | None) -> Flags:
+def _stranded(model: Model, problem: Problem, policy: ActionTable, weights: Floats, horizon: int | None) -> Flags:
     """The states that can lead to one for which the policy has no legal action. Raises if the start can."""
     gaps, used = _gaps(problem, weights), weights > 0
     if not gaps.any():
@@ -221,7 +225,7 @@ def _chain_average(chain: Problem, tolerance: float, effort: Effort) -> Answer:
     return Answer(values, np.zeros(0, np.int32), bound, gains=gains)
 
 
-def _problem(model: MDP, objective: Objective) -> Problem:
+def _problem(model: Model, objective: Objective) -> Problem:
     problem = Problem.of(model)
     if objective.average and model.terminal is not None:
         raise UnboundedError(

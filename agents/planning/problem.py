@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Array, Floats, Ints, read_only, signed, small, unsigned
-from ...core.intrinsics import prefetch
-from ...core.kernels import kernel
-from ...core.threads import spread
-from ...envs.model import MDP
+from bellmesh.core.arrays import Array, Floats, Ints, read_only, signed, small, unsigned
+from bellmesh.core.jit.intrinsics import prefetch
+from bellmesh.core.jit.kernels import kernel
+from bellmesh.core.threads import spread
+from bellmesh.envs.models.model import Model
 
 AHEAD = 12
 """How many pairs before its use a scattered one is prefetched."""
@@ -56,7 +56,7 @@ class Problem(NamedTuple):
         return cls(indices[0], read_only(reward), indices[1], indices[2], read_only(probability))
 
     @classmethod
-    def of(cls, model: MDP) -> "Problem":
+    def of(cls, model: Model) -> "Problem":
         first_pair, next_state = model.first_pair, model.next_state
         if model.terminal is not None:
             first_pair = np.append(first_pair, first_pair[-1])

@@ -12,15 +12,15 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...core.arrays import Array, Floats, Ints, signed, small, unsigned
-from ...core.errors import InputError
-from ...core.kernels import kernel
-from ...core.options import in_range
-from ...core.threads import spread
-from ...core.timing import stopwatch
-from .chain import Chain, sweep, sweep_repeatedly
-from .linear import Solver
-from .problem import AHEAD, EPSILON, Problem, rounding
+from bellmesh.agents.planning.chain import Chain, sweep, sweep_repeatedly
+from bellmesh.agents.planning.linear import Solver
+from bellmesh.agents.planning.problem import AHEAD, EPSILON, Problem, rounding
+from bellmesh.core.arrays import Array, Floats, Ints, signed, small, unsigned
+from bellmesh.core.errors import InputError
+from bellmesh.core.jit.kernels import kernel
+from bellmesh.core.options import in_range
+from bellmesh.core.threads import spread
+from bellmesh.core.timing import stopwatch
 
 Evaluation: TypeAlias = Literal["none", "sweeps", "exact", "auto"]
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...core.arrays import Floats
-from ...core.options import in_range
-from .answer import Answer
-from .search import Effort
+from bellmesh.agents.planning.answer import Answer
+from bellmesh.agents.planning.search import Effort
+from bellmesh.core.arrays import Floats
+from bellmesh.core.options import in_range
 
 DEFAULT_TOLERANCE = 1e-6
 # Values so large that the default is lost in rounding are solved to this relative error.

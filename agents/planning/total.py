@@ -12,13 +12,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...core.arrays import Flags, Floats, Ints
-from ...core.errors import BellmeshError, UnboundedError
-from .answer import Answer
-from .average import solve_average
-from .graph import Graph, component, members
-from .problem import Problem
-from .search import Effort, Search
+from bellmesh.agents.planning.answer import Answer
+from bellmesh.agents.planning.average import solve_average
+from bellmesh.agents.planning.graph import Graph, component, members
+from bellmesh.agents.planning.problem import Problem
+from bellmesh.agents.planning.search import Effort, Search
+from bellmesh.core.arrays import Flags, Floats, Ints
+from bellmesh.core.errors import BellmeshError, UnboundedError
 
 _ATTEMPTS = 6
 

@@ -10,11 +10,10 @@ import typer
 from typer import Option
 
 import bellmesh
-
-from ..core.errors import BellmeshError
-from ..core.terminal import escaped
-from ..server.interrupts import Terminated
-from . import commands, services
+from bellmesh.cli import commands, services
+from bellmesh.core.errors import BellmeshError
+from bellmesh.core.terminal import escaped
+from bellmesh.server.interrupts import Terminated
 
 app = typer.Typer(
     help="Solve and learn Markov decision processes, in one process or across a cluster.",

@@ -11,11 +11,10 @@ import typer
 from typer import Context, Option
 
 import bellmesh
-
-from .. import display
-from ..core.errors import BellmeshError
-from ..core.terminal import escaped
-from . import options as o
+from bellmesh.cli import display
+from bellmesh.cli import options as o
+from bellmesh.core.errors import BellmeshError
+from bellmesh.core.terminal import escaped
 
 commands = typer.Typer()
 

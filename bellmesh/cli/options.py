@@ -9,9 +9,9 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from ..core.errors import InputError, unknown
-from ..core.files import read_bytes
-from ..core.options import parse_pairs
+from bellmesh.core.errors import InputError, unknown
+from bellmesh.core.files import read_bytes
+from bellmesh.core.options import parse_pairs
 
 POLICY_HELP = "A run folder, a CSV file, FILE.py:function, optimal or uniform."
 CLUSTER_COMMANDS = ("train", "compare", "infer-reward")

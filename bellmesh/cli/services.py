@@ -11,9 +11,8 @@ import typer
 from typer import Context, Option
 
 import bellmesh
-
-from ..core.errors import unknown
-from . import options as o
+from bellmesh.cli import options as o
+from bellmesh.core.errors import unknown
 
 _DRAIN_SECONDS = 10.0
 commands = typer.Typer()
@@ -32,7 +31,7 @@ def launch(
     command = str(o.read_job(job).get("command", "train"))
     if command not in o.CLUSTER_COMMANDS:
         raise unknown(f"command in {job.name}:", command, o.CLUSTER_COMMANDS)
-    from ..server.nodes import cluster
+    from bellmesh.server.cluster.nodes import cluster
 
     with cluster(node, host) if node else contextlib.nullcontext():
         context.find_root().command(
@@ -43,7 +42,7 @@ def launch(
 @commands.command()
 def node(cpus: Annotated[int | None, Option(help="By default, all that this process may use.")] = None) -> None:
     """Be a node of a cluster that `launch` starts, until standard input closes."""
-    from ..server.nodes import serve_as_node
+    from bellmesh.server.cluster.nodes import serve_as_node
 
     serve_as_node(cpus)
 

@@ -11,8 +11,8 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..core.arrays import Array, Flags, Floats, Ints
-from ..envs.builtin.grids import MOVES
+from bellmesh.core.arrays import Array, Flags, Floats, Ints
+from bellmesh.envs.builtin.grids import MOVES
 
 _STYLE: Any = {
     "text.parse_math": False,  # Users' names stay text.

@@ -9,14 +9,14 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from ..comparing import shard_name
-from ..core.archives import RESULT, read_arrays, read_json, read_settings
-from ..core.errors import InputError, some
-from ..results import VIEW
-from ..scores import Comparison, Scores
-from ..server.coordinator import curve_in
-from ..server.run_folder import FINAL, RunFolder, latest_checkpoint
-from . import sections
+from bellmesh.commands.compare import shard_name
+from bellmesh.core.archives import RESULT, read_arrays, read_json, read_settings
+from bellmesh.core.errors import InputError, some
+from bellmesh.reports import sections
+from bellmesh.results.comparison import Comparison, Scores
+from bellmesh.results.tables import VIEW
+from bellmesh.server.runs.coordinator import curve_in
+from bellmesh.server.runs.folder import FINAL, RunFolder, latest_checkpoint
 
 PAGE = "report.html"
 _WAIT_SECONDS = 30.0

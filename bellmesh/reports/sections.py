@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from .. import display
-from ..core.arrays import Arrays, Floats
-from ..core.intervals import Interval
-from ..scores import Comparison
-from . import figures
-from .figures import Line
+from bellmesh.cli import display
+from bellmesh.core.arrays import Arrays, Floats
+from bellmesh.core.intervals import Interval
+from bellmesh.reports import figures
+from bellmesh.reports.figures import Line
+from bellmesh.results.comparison import Comparison
 
 _MOST_ROWS = 200
 
@@ -169,7 +169,7 @@ def of_served(folder: Path, costs: bool) -> Iterator[Section]:
     """The agent's episodes beside the baseline's. Episodes are assigned at random, so the comparison is fair."""
     import polars as pl
 
-    from ..server.agent.export import export
+    from bellmesh.server.agent.export import export
 
     paid = "cost" if costs else "reward"
     if not export(folder, log := io.BytesIO()):

@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Callable
 
-from ..environment import Environment
+from bellmesh.envs.environment import Environment
 
 _MODULES = {
     "channels": "channel-allocation",

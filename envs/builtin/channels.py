@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Ints
-from ...core.options import in_range
-from ...core.spaces import Box, Discrete
-from ...core.streams import Stream
-from ..environment import Environment
-from ..exploring import from_function
-from ..simulator import Layout, SimulatorEnvironment, simulator
+from bellmesh.core.arrays import Ints
+from bellmesh.core.options import in_range
+from bellmesh.core.spaces import Box, Discrete
+from bellmesh.core.streams import Stream
+from bellmesh.envs.environment import Environment
+from bellmesh.envs.models.from_function import from_function
+from bellmesh.envs.simulator import Layout, SimulatorEnvironment, simulator
 
 _NOBODY = -1
 _MOST_LISTED = 10_000

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.angles import cosine, sine, wrapped
-from ...core.arrays import Floats, read_only
-from ...core.errors import InputError
-from ...core.kernels import kernel
-from ...core.objective import Objective
-from ...core.options import in_range
-from ...core.spaces import Box, Discrete
-from ...core.streams import Stream
-from ..environment import Environment
-from ..simulator import Layout, SimulatorEnvironment, simulator
+from bellmesh.core.arrays import Floats, read_only
+from bellmesh.core.errors import InputError
+from bellmesh.core.jit.angles import cosine, sine, wrapped
+from bellmesh.core.jit.kernels import kernel
+from bellmesh.core.objective import Objective
+from bellmesh.core.options import in_range
+from bellmesh.core.spaces import Box, Discrete
+from bellmesh.core.streams import Stream
+from bellmesh.envs.environment import Environment
+from bellmesh.envs.simulator import Layout, SimulatorEnvironment, simulator
 
 _POLE_LIMIT = 12 * math.pi / 180
 

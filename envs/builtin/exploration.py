@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ...core.options import in_range
-from ..building import check_size, from_transitions
-from ..model import MDP
+from bellmesh.core.options import in_range
+from bellmesh.envs.models.building import check_size, from_transitions
+from bellmesh.envs.models.mdp import MDP
 
 
 def chain(states: int = 5, slip: float = 0.2) -> MDP:

@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...core.errors import InputError, unknown
-from ...core.spaces import Discrete
-from ..building import from_transitions
-from ..games import Game
+from bellmesh.core.errors import InputError, unknown
+from bellmesh.core.spaces import Discrete
+from bellmesh.envs.models.building import from_transitions
+from bellmesh.envs.models.games import Game
 
 _MATRICES = {
     "rock-paper-scissors": ("rock paper scissors", [[0, -1, 1], [1, 0, -1], [-1, 1, 0]]),

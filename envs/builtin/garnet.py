@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from ...core.options import in_range
-from ..building import check_size, from_arrays
-from ..model import MDP
+from bellmesh.core.options import in_range
+from bellmesh.envs.models.building import check_size, from_arrays
+from bellmesh.envs.models.mdp import MDP
 
 
 def garnet(states: int = 100, actions: int = 4, branching: int = 3, noise: float = 0.0, seed: int = 0) -> MDP:

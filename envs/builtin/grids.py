@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...core.arrays import Flags, Floats, Ints
-from ...core.errors import InputError
-from ...core.options import in_range
-from ...core.spaces import Discrete
-from ..building import check_size, from_transitions
-from ..model import MDP
-from ..pomdp import POMDP
+from bellmesh.core.arrays import Flags, Floats, Ints
+from bellmesh.core.errors import InputError
+from bellmesh.core.options import in_range
+from bellmesh.core.spaces import Discrete
+from bellmesh.envs.models.building import check_size, from_transitions
+from bellmesh.envs.models.mdp import MDP
+from bellmesh.envs.models.pomdp import POMDP
 
 MOVES = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
 _EXITS = {"+": 1.0, "G": 1.0, "-": -1.0}

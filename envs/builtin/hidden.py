@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ...core.options import in_range
-from ...core.spaces import Discrete
-from ..building import check_size, from_transitions
-from ..pomdp import POMDP
+from bellmesh.core.options import in_range
+from bellmesh.core.spaces import Discrete
+from bellmesh.envs.models.building import check_size, from_transitions
+from bellmesh.envs.models.pomdp import POMDP
 
 _PUBLISHED = {
     (4, 4): [(3, 1), (2, 1), (1, 3), (1, 0)],

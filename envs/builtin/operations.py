@@ -5,12 +5,12 @@ import math
 
 import numpy as np
 
-from ...core.arrays import Floats
-from ...core.errors import InputError
-from ...core.options import in_range
-from ...core.spaces import Discrete
-from ..building import check_size, from_arrays, from_transitions
-from ..model import MDP
+from bellmesh.core.arrays import Floats
+from bellmesh.core.errors import InputError
+from bellmesh.core.options import in_range
+from bellmesh.core.spaces import Discrete
+from bellmesh.envs.models.building import check_size, from_arrays, from_transitions
+from bellmesh.envs.models.mdp import MDP
 
 _MAX_INVENTORY = 100_000_000
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ...core.options import in_range
-from ...core.spaces import Discrete
-from ..building import check_size, from_transitions
-from ..model import MDP
-from .grids import Cells
+from bellmesh.core.options import in_range
+from bellmesh.core.spaces import Discrete
+from bellmesh.envs.builtin.grids import Cells
+from bellmesh.envs.models.building import check_size, from_transitions
+from bellmesh.envs.models.mdp import MDP
 
 
 def gambler(goal: int = 100, heads: float = 0.4) -> MDP:

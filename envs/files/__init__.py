@@ -4,10 +4,10 @@ import importlib
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import InputError, some
-from ...core.files import replacing
-from ..environment import Environment
-from ..model import MDP
+from bellmesh.core.errors import InputError, some
+from bellmesh.core.files import replacing
+from bellmesh.envs.environment import Environment
+from bellmesh.envs.models.mdp import MDP
 
 _FORMATS = {".csv": "model_csv", ".tsv": "model_csv", ".npz": "model_npz", ".mdp": "cassandra", ".pomdp": "cassandra"}
 

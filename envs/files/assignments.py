@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Array, Floats, Ints
-from ...core.errors import InputError
+from bellmesh.core.arrays import Array, Floats, Ints
+from bellmesh.core.errors import InputError
 
 ANY = -1
 MAX_CELLS = 200_000_000

@@ -8,17 +8,17 @@ from typing import Any, BinaryIO
 import numpy as np
 from scipy import sparse
 
-from ...core.arrays import Floats, Ints
-from ...core.errors import InputError
-from ...core.files import read_bytes
-from ...core.objective import Objective
-from ...core.spaces import Discrete
-from ..building import SUM_TOLERANCE, check_size, from_transitions
-from ..environment import Environment
-from ..model import MDP
-from ..pomdp import POMDP
-from ..rewards import first_unsound, why_unsound
-from .cassandra_grammar import Parsed
+from bellmesh.core.arrays import Floats, Ints
+from bellmesh.core.errors import InputError
+from bellmesh.core.files import read_bytes
+from bellmesh.core.objective import Objective
+from bellmesh.core.spaces import Discrete
+from bellmesh.envs.environment import Environment
+from bellmesh.envs.files.cassandra_grammar import Parsed
+from bellmesh.envs.models.building import SUM_TOLERANCE, check_size, from_transitions
+from bellmesh.envs.models.mdp import MDP
+from bellmesh.envs.models.pomdp import POMDP
+from bellmesh.envs.rewards import first_unsound, why_unsound
 
 _RESERVED = {"uniform", "identity", "reset", "include", "exclude", "reward", "cost", "start", "discount", "values"}
 _RESERVED |= {"states", "actions", "observations", "T", "O", "R", "OO", "the_end"}

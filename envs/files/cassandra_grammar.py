@@ -6,11 +6,11 @@ import re
 
 import numpy as np
 
-from ...core.arrays import Floats
-from ...core.errors import InputError, unknown
-from ...core.spaces import Discrete
-from ..building import SUM_TOLERANCE
-from .assignments import ANY, Assignments
+from bellmesh.core.arrays import Floats
+from bellmesh.core.errors import InputError, unknown
+from bellmesh.core.spaces import Discrete
+from bellmesh.envs.files.assignments import ANY, Assignments
+from bellmesh.envs.models.building import SUM_TOLERANCE
 
 MAX_PAIRS = 20_000_000
 _TOKEN = re.compile(r"[^\s:]+|:")

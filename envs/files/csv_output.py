@@ -5,8 +5,8 @@ from typing import Any, BinaryIO
 
 import polars as pl
 
-from ...core.arrays import Ints
-from ...core.spaces import Discrete, Finite
+from bellmesh.core.arrays import Ints
+from bellmesh.core.spaces import Discrete, Finite
 
 # A spreadsheet runs a cell that starts like this, unless it is a plain number. An apostrophe keeps it text.
 _FORMULA = r"^'*[=+\-@\t\r]"

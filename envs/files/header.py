@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...core.errors import InputError, some
+from bellmesh.core.errors import InputError, some
 
 _SEPARATORS = ",;\t|"
 _SEARCHED_LINES = 100

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.errors import InputError, unknown
-from .header import same_heading
+from bellmesh.core.errors import InputError, unknown
+from bellmesh.envs.files.header import same_heading
 
 
 @dataclass(frozen=True)

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ...core.arrays import Flags, Floats, Ints
-from ...core.errors import InputError
-from ...core.spaces import Discrete
-from ..rewards import first_unsound, why_unsound
-from .header import same_heading
-from .log_columns import Columns, joined, plain_name
-from .model_csv import PAYMENT, TERMINAL, space_of
-from .sheet import Sheet
-from .spelling import require_distinct
+from bellmesh.core.arrays import Flags, Floats, Ints
+from bellmesh.core.errors import InputError
+from bellmesh.core.spaces import Discrete
+from bellmesh.envs.files.header import same_heading
+from bellmesh.envs.files.log_columns import Columns, joined, plain_name
+from bellmesh.envs.files.model_csv import PAYMENT, TERMINAL, space_of
+from bellmesh.envs.files.sheet import Sheet
+from bellmesh.envs.files.spelling import require_distinct
+from bellmesh.envs.rewards import first_unsound, why_unsound
 
 _EXAMPLES = 20
 _DAYS = "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y"

@@ -7,15 +7,15 @@ from typing import Any, BinaryIO
 import numpy as np
 import polars as pl
 
-from ...core.arrays import Floats, Ints
-from ...core.spaces import MAX_INDEX, Discrete
-from ..building import from_transitions
-from ..model import MDP
-from ..rewards import first_unsound, why_unsound
-from .csv_output import names_of, write_csv
-from .numerals import rounding_of
-from .sheet import Sheet
-from .spelling import likely_slips, look_alikes, require_distinct
+from bellmesh.core.arrays import Floats, Ints
+from bellmesh.core.spaces import MAX_INDEX, Discrete
+from bellmesh.envs.files.csv_output import names_of, write_csv
+from bellmesh.envs.files.numerals import rounding_of
+from bellmesh.envs.files.sheet import Sheet
+from bellmesh.envs.files.spelling import likely_slips, look_alikes, require_distinct
+from bellmesh.envs.models.building import from_transitions
+from bellmesh.envs.models.mdp import MDP
+from bellmesh.envs.rewards import first_unsound, why_unsound
 
 TERMINAL = {"terminal": ("terminated", "is_terminal", "done")}
 PAYMENT = {"reward": ("rewards",), "cost": ("costs",)}

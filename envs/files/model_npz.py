@@ -7,11 +7,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ...core.arrays import Arrays
-from ...core.errors import InputError, some, unknown
-from ...core.spaces import Discrete
-from ..building import MAX_TRANSITIONS, from_arrays, from_transitions
-from ..model import MDP
+from bellmesh.core.arrays import Arrays
+from bellmesh.core.errors import InputError, some, unknown
+from bellmesh.core.spaces import Discrete
+from bellmesh.envs.models.building import MAX_TRANSITIONS, from_arrays, from_transitions
+from bellmesh.envs.models.mdp import MDP
 
 FORMAT = 1
 _MAX_BYTES = 32 * MAX_TRANSITIONS

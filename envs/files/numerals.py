@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from ...core.arrays import Floats
+from bellmesh.core.arrays import Floats
 
 _EXPONENT = r"([eE][+-]?\d+)?"
 _WITH_POINT = rf"^(\d+\.?\d*|\.\d+|[1-9]\d{{0,2}}(,\d{{3}})+(\.\d*)?){_EXPONENT}$"

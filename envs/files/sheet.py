@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from ...core.arrays import Flags, Floats, Ints, read_only
-from ...core.errors import InputError
-from ...core.files import read_bytes
-from ...core.kernels import kernel
-from .csv_output import unguarded
-from .header import Columns, find_header, records
-from .numerals import UnclearNumber, parse_numbers
+from bellmesh.core.arrays import Flags, Floats, Ints, read_only
+from bellmesh.core.errors import InputError
+from bellmesh.core.files import read_bytes
+from bellmesh.core.jit.kernels import kernel
+from bellmesh.envs.files.csv_output import unguarded
+from bellmesh.envs.files.header import Columns, find_header, records
+from bellmesh.envs.files.numerals import UnclearNumber, parse_numbers
 
 _HEAD_BYTES = 200_000
 _SPILL = "\0spill"

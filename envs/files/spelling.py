@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from ...core.arrays import Ints
-from ..model import MDP
-from .sheet import Sheet
+from bellmesh.core.arrays import Ints
+from bellmesh.envs.files.sheet import Sheet
+from bellmesh.envs.models.mdp import MDP
 
 _MOST_COMPARED = 10_000
 

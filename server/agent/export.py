@@ -6,16 +6,16 @@ from typing import Any, BinaryIO
 import numpy as np
 import polars as pl
 
-from ...core.archives import read_settings
-from ...core.errors import InputError
-from ...core.spaces import Box
-from ...core.terminal import escaped
-from ...envs.files.csv_output import guarded, names_of
-from ...proto import environment_pb2 as pb
-from ..wire import space_from
-from . import journal
-from .desk import Desk
-from .ledger import Record
+from bellmesh.core.archives import read_settings
+from bellmesh.core.errors import InputError
+from bellmesh.core.spaces import Box
+from bellmesh.core.terminal import escaped
+from bellmesh.envs.files.csv_output import guarded, names_of
+from bellmesh.proto import environment_pb2 as pb
+from bellmesh.server.agent import journal
+from bellmesh.server.agent.dispatcher import Dispatcher
+from bellmesh.server.agent.episodes import Record
+from bellmesh.server.rpc.wire import space_from
 
 _CHUNK = 100_000
 
@@ -65,12 +65,12 @@ def export(folder: Path, file: BinaryIO, for_terminal: bool = False) -> int:
             flush()
         records.append(record)
 
-    desk, events = Desk(states, actions, None, collect), journal.Journal(folder)
+    dispatcher, events = Dispatcher(states, actions, None, collect), journal.Journal(folder)
     try:
-        desk.replay(events)
+        dispatcher.replay(events)
     finally:
         events.close()
-    for record in desk.ledger.unsettled.values():
+    for record in dispatcher.episodes.unsettled.values():
         collect(record)
     flush()
     return written

@@ -16,8 +16,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...core.errors import BellmeshError, InputError
-from ...core.files import replacing
+from bellmesh.core.errors import BellmeshError, InputError
+from bellmesh.core.files import replacing
 
 FILE = "journal.sqlite"
 LIMITS, DECIDE, REWARD = "limits", "decide", "reward"

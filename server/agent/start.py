@@ -3,21 +3,27 @@
 from pathlib import Path
 from typing import Any
 
-from ...agents import state
-from ...agents.hidden.memory import views_of
-from ...agents.learner import Task
-from ...agents.registry import Agent
-from ...agents.stored_names import about_folder, check_unrecorded, require_same_names, spaces_in, spaces_of
-from ...core.archives import read_arrays, read_settings
-from ...core.arrays import Arrays, under
-from ...core.definition import Definition
-from ...core.errors import DamagedError, InputError
-from ...core.fingerprint import fingerprint
-from ...core.user_code import target_of
-from ...envs.environment import Environment
-from ...proto import environment_pb2 as pb
-from ..run_folder import FINAL, RunFolder, as_stored, latest_checkpoint
-from ..wire import space_from
+from bellmesh.agents import state
+from bellmesh.agents.contract.learner import Task
+from bellmesh.agents.learners.filtered import views_of
+from bellmesh.agents.policies.stored_names import (
+    about_folder,
+    check_unrecorded,
+    require_same_names,
+    spaces_in,
+    spaces_of,
+)
+from bellmesh.agents.registry import Agent
+from bellmesh.core.archives import read_arrays, read_settings
+from bellmesh.core.arrays import Arrays, under
+from bellmesh.core.errors import DamagedError, InputError
+from bellmesh.core.jit.fingerprint import fingerprint
+from bellmesh.core.user_code.definition import Definition
+from bellmesh.core.user_code.loading import target_of
+from bellmesh.envs.environment import Environment
+from bellmesh.proto import environment_pb2 as pb
+from bellmesh.server.rpc.wire import space_from
+from bellmesh.server.runs.folder import FINAL, RunFolder, as_stored, latest_checkpoint
 
 START = "start.npz"
 _SHAPING = ("features", "resolution", "tilings", "hidden", "history")

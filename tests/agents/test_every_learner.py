@@ -4,11 +4,11 @@ import dataclasses
 
 import numpy as np
 import pytest
-from helpers import ROOT, UTILITIES_4X3, assert_same_tables, settings_for, thorough
 
 import bellmesh
 from bellmesh import MDP
 from bellmesh.agents import registry
+from tests.support.helpers import ROOT, UTILITIES_4X3, assert_same_tables, settings_for, thorough
 
 OWN = f"{ROOT}/examples/smooth_q.py:SmoothQ"
 # The rest need a game, a simulator or continuous actions, or keep no values. They have tests of their own.

@@ -5,11 +5,11 @@ import random
 
 import numpy as np
 import pytest
-from helpers import step, task
 
 import bellmesh
-from bellmesh.agents.bayesian import credible
+from bellmesh.agents.learners.bayesian import credible
 from bellmesh.core.objective import Objective
+from tests.support.helpers import step, task
 
 AVERAGE, TOTAL = Objective(1.0, average=True), Objective(1.0)
 

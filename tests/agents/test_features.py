@@ -3,27 +3,27 @@ import itertools
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import UTILITIES_4X3, assert_same_tables, cli, thorough, write
 from scipy import linalg
 
 import bellmesh
 from bellmesh import Box, Discrete, InputError
-from bellmesh.agents.approximate import estimates
-from bellmesh.agents.approximate.features import Featuring
-from bellmesh.agents.approximate.functions import function_of
-from bellmesh.agents.approximate.network import _HIDDEN_RATE
-from bellmesh.agents.approximate.pace import Pace
-from bellmesh.agents.learner import Task
+from bellmesh.agents.contract.learner import Task
+from bellmesh.agents.functions.features import FeatureOptions
+from bellmesh.agents.functions.linear import function_of
+from bellmesh.agents.functions.network import _HIDDEN_RATE
+from bellmesh.agents.functions.step_size import FunctionStepSize
+from bellmesh.agents.learners import estimates
 from bellmesh.core.errors import Divergence
-from bellmesh.core.kernels import kernel
+from bellmesh.core.jit.kernels import kernel
 from bellmesh.core.objective import Objective
+from tests.support.helpers import UTILITIES_4X3, assert_same_tables, cli, thorough, write
 
 SQUARE = Box([0, 0], [1, 1])
 
 
 def function(columns=1, space=SQUARE, **options):
     task = Task(space, Discrete(columns), Objective())
-    return function_of(Featuring(**options).build(space, 1), columns, Pace.fixed(task), 0)
+    return function_of(FeatureOptions(**options).build(space, 1), columns, FunctionStepSize.fixed(task), 0)
 
 
 def features(point, **options):

@@ -2,12 +2,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from helpers import build, step, stream, task
 
 import bellmesh
 from bellmesh.agents import state
+from bellmesh.agents.functions.table import StepSize
 from bellmesh.agents.parts.counts import TARGET
-from bellmesh.agents.parts.table import StepSize
+from tests.support.helpers import build, step, stream, task
 
 
 def merged_after(make, *experiences):

@@ -2,11 +2,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytest
-import sims
-from helpers import cli
 
 import bellmesh
 from bellmesh.agents.registry import Agent
+from tests.support import sims
+from tests.support.helpers import cli
 
 
 def online(env, agent, steps, env_options=None, **options):

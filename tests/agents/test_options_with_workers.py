@@ -1,6 +1,6 @@
 """Every option of every learner, with several workers, on rewards that are all the same."""
 
-from helpers import uncompiled
+from tests.support.helpers import uncompiled
 
 
 def test_merging_finds_the_true_values_under_every_option():

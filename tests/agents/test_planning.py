@@ -4,7 +4,6 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from helpers import UTILITIES_4X3
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, sparse
@@ -12,6 +11,7 @@ from scipy.sparse.linalg import spsolve
 
 import bellmesh
 from bellmesh import MDP, InputError, UnboundedError
+from tests.support.helpers import UTILITIES_4X3
 
 ITERATIVE = ["auto", "value-iteration", "policy-iteration", "modified-policy-iteration"]
 LP_ERROR = 2e-8

@@ -2,13 +2,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from helpers import DATA, cli, cli_json, stream
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bellmesh
 from bellmesh import MDP, POMDP, InputError
-from bellmesh.core.kernels import kernel
+from bellmesh.core.jit.kernels import kernel
+from tests.support.helpers import DATA, cli, cli_json, stream
 
 TIGER = 19.3714
 # Russell and Norvig's Figure 17.8, in state order, after five each of left, up and right.

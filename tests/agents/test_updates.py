@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from helpers import build, step, stream, task
 
 import bellmesh
-from bellmesh.agents.policy import Policy
+from bellmesh.agents.planning.action_table import ActionTable
 from bellmesh.core.objective import Objective
+from tests.support.helpers import build, step, stream, task
 
-FOLLOWING = task(policy=Policy.uniform(3))
+FOLLOWING = task(policy=ActionTable.uniform(3))
 
 
 def learn(learner, *transitions):

@@ -2,9 +2,9 @@ import subprocess
 import sys
 
 import pytest
-from helpers import SUPPORT, UTILITIES_4X3, cli, cli_json, write
 
 import bellmesh
+from tests.support.helpers import SUPPORT, UTILITIES_4X3, cli, cli_json, write
 
 
 def test_solve_gives_the_textbook_utilities_as_json_and_as_a_picture():

@@ -5,11 +5,11 @@ import shutil
 
 import numpy as np
 import pytest
-import sims
-from helpers import ROOT, assert_same_tables, cli, cli_json, thorough, write
 
 import bellmesh
 from bellmesh import InputError
+from tests.support import sims
+from tests.support.helpers import ROOT, assert_same_tables, cli, cli_json, thorough, write
 
 RANDOM = {"agent_options": {"epsilon": 1.0}}
 

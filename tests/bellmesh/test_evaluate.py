@@ -4,11 +4,11 @@ import sys
 
 import numpy as np
 import pytest
-import sims
-from helpers import ROOT, cli, cli_json, write
 
 import bellmesh
 from bellmesh import InputError
+from tests.support import sims
+from tests.support.helpers import ROOT, cli, cli_json, write
 
 EXAMPLES = ROOT / "examples"
 PUMP = EXAMPLES / "maintenance.csv"

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import ROOT, Caller, write
-from stored import TIGER
 
 import bellmesh
+from tests.support.helpers import ROOT, Caller, write
+from tests.support.stored import TIGER
 
 PUMP = ROOT / "examples/maintenance.csv"
 CHOICE = bellmesh.MDP.from_arrays(np.ones((1, 2, 1)), [[0, 1]], actions=["a", "b"])

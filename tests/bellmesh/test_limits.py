@@ -7,17 +7,17 @@ import subprocess
 
 import numpy as np
 import pytest
-from helpers import BELLMESH, Caller, cli, write
-from stored import TIGER
 
 import bellmesh
-from bellmesh.agents.hidden import quick
 from bellmesh.agents.planning import linear
 from bellmesh.agents.planning.discounted import solve_discounted
+from bellmesh.agents.planning.pomdp import initial_bounds
 from bellmesh.agents.planning.problem import Problem
 from bellmesh.agents.planning.search import Effort
 from bellmesh.cli.options import read_job
 from bellmesh.core.objective import Objective
+from tests.support.helpers import BELLMESH, Caller, cli, write
+from tests.support.stored import TIGER
 
 ESCAPE = "\x1b[2J\x9b\x07\u202e"
 
@@ -81,9 +81,9 @@ def test_the_linear_solvers_look_at_the_clock_and_begin_nothing_that_cannot_stop
 
 @pytest.mark.parametrize("horizon", [None, 40])
 def test_a_pomdps_first_bounds_are_true_with_no_time_at_all(tmp_path, monkeypatch, horizon):
-    monkeypatch.setattr("bellmesh.agents.hidden.solver._LEAST_SECONDS", 0.0)
+    monkeypatch.setattr("bellmesh.agents.planning.pomdp.solver._LEAST_SECONDS", 0.0)
     tiger = bellmesh.make(write(tmp_path / "tiger.pomdp", TIGER))
-    assert quick.blind(tiger, Objective(0.75), 0.0)[1].tolist() == [0]
+    assert initial_bounds.blind(tiger, Objective(0.75), 0.0)[1].tolist() == [0]
     found = bellmesh.solve(tiger, horizon=horizon, time_limit=0)
     assert found.lower <= 1.9334 <= found.upper < np.inf and not found.converged
     found = bellmesh.solve(tiger, horizon=horizon or 3, discount=1, time_limit=0)

@@ -5,12 +5,12 @@ import math
 
 import numpy as np
 import pytest
-from helpers import cli, cli_json, write
-from logs import write_log
 
 import bellmesh
 from bellmesh import InputError
-from bellmesh.agents.bayesian import diagnostics
+from bellmesh.agents.inference import diagnostics
+from tests.support.helpers import cli, cli_json, write
+from tests.support.logs import write_log
 
 # In `low`, waiting pays 0 and stays, and ordering costs 1 and leads to `high`, which pays 4 and returns.
 ROWS = [("low", "wait", 0, "low"), ("low", "order", -1, "high"), ("high", "wait", 4, "low")] * 10

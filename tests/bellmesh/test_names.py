@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from helpers import ROOT, write
-from stored import TIGER
 
 import bellmesh
+from tests.support.helpers import ROOT, write
+from tests.support.stored import TIGER
 
 PUMP = ROOT / "examples/maintenance.csv"
 REORDERED = {

@@ -5,9 +5,9 @@ import threading
 import time
 
 import pytest
-from helpers import ROOT, served
 
 import bellmesh
+from tests.support.helpers import ROOT, served
 
 NODE = ROOT / "examples/node"
 needs_node = pytest.mark.skipif(

@@ -1,4 +1,3 @@
-import ast
 import json
 import os
 import shutil
@@ -6,9 +5,7 @@ import subprocess
 import sys
 import zipfile
 
-from helpers import ROOT
-
-import bellmesh
+from tests.support.helpers import ROOT
 
 FOLDERS = ("bellmesh", "core", "proto", "envs", "agents", "server")
 
@@ -16,7 +13,7 @@ FOLDERS = ("bellmesh", "core", "proto", "envs", "agents", "server")
 def test_the_wheel_holds_every_source_file_and_runs_outside_the_checkout(tmp_path):
     source = tmp_path / "source"
     for folder in FOLDERS:
-        shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / folder, source / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
     files = [path.relative_to(source).as_posix() for path in source.rglob("*") if path.is_file()]
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
@@ -36,9 +33,3 @@ print(json.dumps([bellmesh.core.__file__, run.policy_value]))"""
     where, value = json.loads(subprocess.check_output([sys.executable, "-P", "-c", code], cwd=tmp_path, env=env))
     assert where.startswith(str(tmp_path / "site"))
     assert value >= 0.98 * 0.705308
-
-
-def test_the_names_that_type_checkers_see_are_the_ones_that_load():
-    tree = ast.parse((ROOT / "bellmesh/__init__.py").read_text())
-    declared = {node.names[0].name: node.module for node in ast.walk(tree) if getattr(node, "level", 0)}
-    assert declared == {name: getattr(bellmesh, name) and bellmesh._HOME_OF[name] for name in dir(bellmesh)}

@@ -3,7 +3,7 @@
 It runs as plain Python, which checks every index and spares compiling several hundred loops.
 """
 
-from helpers import uncompiled
+from tests.support.helpers import uncompiled
 
 
 def test_every_pairing_works_or_is_refused_up_front():

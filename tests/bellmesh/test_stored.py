@@ -6,10 +6,10 @@ import sys
 
 import numpy as np
 import pytest
-import stored
-from helpers import ROOT, uncompiled
 
 import bellmesh
+from tests.support import stored
+from tests.support.helpers import ROOT, uncompiled
 
 FIXTURES = ROOT / "tests/fixtures/stored"
 WORTHS = json.loads((FIXTURES / "worths.json").read_text())

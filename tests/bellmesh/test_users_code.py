@@ -6,10 +6,10 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import ROOT, cli, write
 
 import bellmesh
-from bellmesh.core.definition import Definition
+from bellmesh.core.user_code.definition import Definition
+from tests.support.helpers import ROOT, cli, write
 
 PUMP = ROOT / "tests/fixtures/stored/pump.csv"
 STOCK = {"env_options": {"capacity": 3}, "horizon": 2}

@@ -3,10 +3,10 @@ import subprocess
 import sys
 
 import pytest
-from namespaces import unshared
 
 from bellmesh.core.errors import InputError
 from bellmesh.core.threads import usable_cores
+from tests.support.namespaces import unshared
 
 PRINT = "from bellmesh.core.threads import usable_cores; print(usable_cores())"
 needs_two_cores = pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")

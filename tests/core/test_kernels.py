@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numba
 import numpy as np
 import pytest
-from helpers import ROOT, cli_json, write
 
 import bellmesh
-from bellmesh.core.kernels import forget_stale, kernel
+from bellmesh.core.jit.kernels import forget_stale, kernel
+from tests.support.helpers import ROOT, cli_json, write
 
 SIMULATOR = """
     from typing import NamedTuple

@@ -6,7 +6,7 @@ import pytest
 
 import bellmesh
 from bellmesh import InputError
-from bellmesh.agents.approximate.features import Featuring
+from bellmesh.agents.functions.features import FeatureOptions
 from bellmesh.core.options import checked, parse_pairs
 
 
@@ -99,4 +99,4 @@ def test_our_own_lists():
     about = bellmesh.make(run, **parse_pairs(['state=["a","b"]', "actions=[x,y]"])).description
     assert (about.observations.names, about.actions.names) == (("a", "b"), ("x", "y"))
     for given in (parse_pairs(["hidden=16"]), {"hidden": 16}):
-        assert checked(Featuring, given, "it") == {"hidden": (16,)}
+        assert checked(FeatureOptions, given, "it") == {"hidden": (16,)}

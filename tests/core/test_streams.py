@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from helpers import stream
 from scipy import stats
 
-from bellmesh.core.kernels import kernel
+from bellmesh.core.jit.kernels import kernel
 from bellmesh.core.streams import Stream, Use, spawn
+from tests.support.helpers import stream
 
 
 def test_bits_are_the_published_splitmix64_sequence():

@@ -13,14 +13,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-import chaos
 import psutil
 import pytest
-from helpers import ROOT, assert_same_tables, write
 
 import bellmesh
-from bellmesh.server.ray_cluster import end
-from bellmesh.server.run_folder import latest_checkpoint
+from bellmesh.server.cluster.ray_cluster import end
+from bellmesh.server.runs.folder import latest_checkpoint
+from tests.support import chaos
+from tests.support.helpers import ROOT, assert_same_tables, write
 
 pytestmark = pytest.mark.skipif(not os.environ.get("BELLMESH_CLUSTER_TESTS"), reason="set BELLMESH_CLUSTER_TESTS=1")
 COMMAND = str(Path(sys.executable).with_name("bellmesh"))

@@ -8,7 +8,8 @@ import subprocess
 import sys
 
 import pytest
-from helpers import ROOT, write
+
+from tests.support.helpers import ROOT, write
 
 DEPLOY = ROOT / "deploy"
 PATH = {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}

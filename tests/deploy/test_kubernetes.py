@@ -10,13 +10,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-import chaos
 import jsonschema
 import numpy as np
 import pytest
 import yaml
-from helpers import DATA, ROOT, write
-from namespaces import run_isolated
+
+from tests.support import chaos
+from tests.support.helpers import DATA, ROOT, write
+from tests.support.namespaces import run_isolated
 
 LAUNCH = [sys.executable, str(ROOT / "deploy/kubernetes.py"), "job.toml", "--image", "i", "--volume", "v"]
 OUT = "runs/a b; c's"

@@ -5,10 +5,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from helpers import DATA
 
 import bellmesh
 from bellmesh import InputError
+from tests.support.helpers import DATA
 
 GRAMMAR = """# Every form of entry. é
 values: cost discount : 5e-1

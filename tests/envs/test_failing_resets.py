@@ -4,10 +4,10 @@ import threading
 
 import gymnasium as gym
 import pytest
-from helpers import cli, write
 
 import bellmesh
 from bellmesh import EnvironmentFault
+from tests.support.helpers import cli, write
 
 
 @pytest.fixture

@@ -12,12 +12,12 @@ import pytest
 from gymnasium.envs.toy_text import FrozenLakeEnv
 from gymnasium.utils import EzPickle
 from gymnasium.wrappers import TimeLimit
-from helpers import write
 
 import bellmesh
 from bellmesh import EnvironmentFault, InputError
-from bellmesh.agents.approximate.features import Featuring
-from bellmesh.core.kernels import kernel
+from bellmesh.agents.functions.features import FeatureOptions
+from bellmesh.core.jit.kernels import kernel
+from tests.support.helpers import write
 
 
 class Stray(gym.Env):
@@ -74,7 +74,7 @@ def encode(features, observation):
 
 @pytest.mark.parametrize("kind", ["tiles", "grid", "rbf", "fuzzy", "fourier", "linear"])
 def test_far_observations_have_the_features_of_the_nearest_edge(kind):
-    features = Featuring(kind).build(bellmesh.Box([-1e-3, -np.inf, 2], [1e-3, np.inf, 2]), 1)
+    features = FeatureOptions(kind).build(bellmesh.Box([-1e-3, -np.inf, 2], [1e-3, np.inf, 2]), 1)
     for value in np.linspace(-1e-3, 1e-3, 1000):
         encode(features, np.array([0, value, 2]))
     features.scaler.settle()
@@ -90,7 +90,7 @@ def test_far_observations_have_the_features_of_the_nearest_edge(kind):
 
 
 def test_a_huge_first_observation_leaves_the_scale_finite():
-    features = Featuring("tiles").build(bellmesh.Box([-1e-3, -np.inf, 2], [1e-3, np.inf, 2]), 1)
+    features = FeatureOptions("tiles").build(bellmesh.Box([-1e-3, -np.inf, 2], [1e-3, np.inf, 2]), 1)
     for _ in range(1000):
         encode(features, np.array([0, 1e308, 2]))
     features.scaler.settle()

@@ -4,13 +4,13 @@ import re
 
 import numpy as np
 import pytest
-from helpers import ROOT, cli_json
 from scipy import sparse
 
 import bellmesh
 from bellmesh import MDP, InputError
 from bellmesh.envs.files.log_columns import Columns
 from bellmesh.envs.files.log_csv import read_log
+from tests.support.helpers import ROOT, cli_json
 
 HEADER = "state,action,next_state,probability,reward"
 

@@ -1,10 +1,10 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-import sims
-from helpers import SUPPORT, assert_same_tables
 
 import bellmesh
+from tests.support import sims
+from tests.support.helpers import SUPPORT, assert_same_tables
 
 SIMS = SUPPORT / "sims.py"
 

@@ -4,8 +4,9 @@ import json
 import sys
 
 import pytest
-from helpers import BELLMESH, write
-from namespaces import run_isolated
+
+from tests.support.helpers import BELLMESH, write
+from tests.support.namespaces import run_isolated
 
 HOSTS = "127.0.0.1 localhost\n127.0.1.1 debian\n127.0.1.1 both\n10.1.0.1 both\nfd00::1 six\n10.9.9.9 stranger\n"
 SETUP = """hostname debian && mount --bind {folder}/hosts /etc/hosts &&

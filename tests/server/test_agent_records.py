@@ -10,11 +10,11 @@ import time
 import grpc
 import numpy as np
 import pytest
-from helpers import ROOT, Caller
 
 import bellmesh
 from bellmesh.proto import agent_pb2 as pb
 from bellmesh.server.agent.service import AgentService
+from tests.support.helpers import ROOT, Caller
 
 REMEMBERING = {"state": "0:1", "actions": "a,b", "discount": 0.0, "agent_options": {"history": 2, "epsilon": 0}}
 
@@ -104,8 +104,8 @@ def test_a_journal_that_already_holds_a_huge_reward_opens_whole(tmp_path):
 def test_describing_never_replays_the_journal_under_another_request(tmp_path, monkeypatch):
     desks, make, record = [], AgentService.__init__, AgentService._record
 
-    def counting(self, description, new_desk, *more):
-        make(self, description, lambda: desks.append(1) or new_desk(), *more)
+    def counting(self, description, new_dispatcher, *more):
+        make(self, description, lambda: desks.append(1) or new_dispatcher(), *more)
 
     def giving_way(self, *request):
         reply = record(self, *request)

@@ -7,10 +7,10 @@ import grpc
 import numpy as np
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from helpers import BELLMESH, Caller, Conversation, cli, served
 
 import bellmesh
 from bellmesh.proto import agent_pb2 as pb
+from tests.support.helpers import BELLMESH, Caller, Conversation, cli, served
 
 SHOP = {"state": "stock=0:3,day=1:2", "actions": "wait,order", "discount": 0.5}
 Code = grpc.StatusCode

@@ -4,8 +4,9 @@ import json
 import sys
 
 import pytest
-from helpers import thorough, write
-from namespaces import run_isolated
+
+from tests.support.helpers import thorough, write
+from tests.support.namespaces import run_isolated
 
 PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
 HEAD_ID = "f" * 51 + "0" * 5  # The id that the provider expects.

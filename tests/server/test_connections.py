@@ -11,14 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import numpy as np
 import pytest
-import sims
 from gymnasium.utils.env_checker import check_env
-from helpers import BELLMESH, Conversation, assert_same_tables, served
 
 import bellmesh
 from bellmesh.proto import environment_pb2 as pb
 from bellmesh.proto import environment_pb2_grpc as rpc
-from bellmesh.server import security
+from bellmesh.server.rpc import security
+from tests.support import sims
+from tests.support.helpers import BELLMESH, Conversation, assert_same_tables, served
 
 
 class Minimal(rpc.EnvironmentServicer):

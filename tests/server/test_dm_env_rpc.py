@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import numpy as np
 import pytest
-import sims
 from dm_env_rpc.v1 import compliance, connection, dm_env_rpc_pb2_grpc, spec_manager, tensor_spec_utils, tensor_utils
 from dm_env_rpc.v1 import dm_env_rpc_pb2 as pb
 
 import bellmesh
+from tests.support import sims
 
 
 class Connected:

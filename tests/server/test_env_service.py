@@ -3,14 +3,14 @@ import signal
 import grpc
 import numpy as np
 import pytest
-import sims
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
-from helpers import BELLMESH, Conversation, assert_same_tables, served
 
 import bellmesh
 from bellmesh.proto import environment_pb2 as pb
 from bellmesh.proto import environment_pb2_grpc as rpc
+from tests.support import sims
+from tests.support.helpers import BELLMESH, Conversation, assert_same_tables, served
 
 Code = grpc.StatusCode
 UP, RIGHT = 0, 1

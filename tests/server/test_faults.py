@@ -5,15 +5,15 @@ import signal
 import subprocess
 import threading
 
-import chaos
 import numpy as np
 import psutil
 import pytest
-from helpers import BELLMESH, SUPPORT, assert_same_tables, cli
 
 import bellmesh
-from bellmesh.server.ray_cluster import private_ray
-from bellmesh.server.run_folder import latest_checkpoint
+from bellmesh.server.cluster.ray_cluster import private_ray
+from bellmesh.server.runs.folder import latest_checkpoint
+from tests.support import chaos
+from tests.support.helpers import BELLMESH, SUPPORT, assert_same_tables, cli
 
 
 def arguments(out, steps, *more):
@@ -106,6 +106,6 @@ def test_pooling_changes_in_a_tree_equals_merging_them_one_by_one(agent, monkeyp
         return bellmesh.train("garnet", agent, steps=20 * 256, workers=20, agent_options={"memory": 4})
 
     pooled = train()
-    for module in ("crew", "worker"):
-        monkeypatch.setattr(f"bellmesh.server.{module}.MOST_DIRECT", 20)
+    for module in ("worker_group", "worker"):
+        monkeypatch.setattr(f"bellmesh.server.runs.{module}.MOST_DIRECT", 20)
     np.testing.assert_allclose(pooled.q_values, train().q_values, rtol=1e-5, atol=1e-9)

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from bellmesh.core.errors import InputError
-from bellmesh.server.folder_lock import belongs_to_lock, locked
+from bellmesh.server.runs.folder_lock import belongs_to_lock, locked
 
 pytestmark = pytest.mark.filterwarnings("ignore:flock not supported")
 

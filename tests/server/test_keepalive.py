@@ -2,8 +2,8 @@ import grpc
 import pytest
 
 import bellmesh
-from bellmesh.server.connection import Endpoint
-from bellmesh.server.security import Credentials
+from bellmesh.server.rpc.connection import Endpoint
+from bellmesh.server.rpc.security import Credentials
 
 DEFAULT_SERVERS_LEAST_MS = 300_000  # From gRPC's doc/keepalive.md. A client that pings more often is dropped.
 

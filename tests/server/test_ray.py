@@ -5,10 +5,10 @@ import subprocess
 import sys
 
 import pytest
-from helpers import BELLMESH, ROOT, SUPPORT, assert_same_tables, settings_for, thorough, write
 
 import bellmesh
-from bellmesh.server.ray_cluster import private_ray
+from bellmesh.server.cluster.ray_cluster import private_ray
+from tests.support.helpers import BELLMESH, ROOT, SUPPORT, assert_same_tables, settings_for, thorough, write
 
 
 def isolation():

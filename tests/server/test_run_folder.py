@@ -1,12 +1,12 @@
 import json
 
 import pytest
-import sims
-from helpers import assert_same_tables
 
 import bellmesh
 from bellmesh import InputError
-from bellmesh.server.run_folder import RunFolder
+from bellmesh.server.runs.folder import RunFolder
+from tests.support import sims
+from tests.support.helpers import assert_same_tables
 
 
 def train(steps, out=None, **more):

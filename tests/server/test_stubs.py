@@ -11,10 +11,10 @@ import grpc
 import pytest
 from google.protobuf import descriptor_pb2
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
-from helpers import ROOT, assert_same_tables
 
 import bellmesh
 from bellmesh.proto import agent_pb2, environment_pb2
+from tests.support.helpers import ROOT, assert_same_tables
 
 
 def fields(file):

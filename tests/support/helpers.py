@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from bellmesh.agents import state
-from bellmesh.agents.learner import Task, Transition
+from bellmesh.agents.contract.learner import Task, Transition
 from bellmesh.agents.registry import Agent
 from bellmesh.core.objective import Objective
 from bellmesh.core.spaces import Discrete
@@ -41,7 +41,7 @@ def cli(*args, env=None, cwd=None, timeout=180):
 
 def uncompiled(script, *args, cwd=None):
     """What a script in this folder prints as JSON. As plain Python it checks every index, and waits for no compiler."""
-    env = os.environ | {"NUMBA_DISABLE_JIT": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+    env = os.environ | {"NUMBA_DISABLE_JIT": "1", "PYTHONDONTWRITEBYTECODE": "1", "PYTHONPATH": str(ROOT)}
     done = subprocess.run([sys.executable, SUPPORT / script, *args], env=env, cwd=cwd, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)

@@ -6,12 +6,12 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-from helpers import settings_for
 
 import bellmesh
-from bellmesh import planes
 from bellmesh.agents import registry, state
-from bellmesh.agents.bayesian import credible
+from bellmesh.agents.learners.bayesian import credible
+from bellmesh.results import value_surface
+from tests.support.helpers import settings_for
 
 REWARD = 3.0
 CONSTANT = bellmesh.MDP.from_arrays(np.full((2, 2, 2), 0.5), np.full((2, 2), REWARD))
@@ -95,7 +95,7 @@ if __name__ == "__main__":
 
     warnings.simplefilter("error", RuntimeWarning)
     credible._MOST_DRAWS = credible._FEWEST_DRAWS = 5
-    planes._POINTS = 2
+    value_surface._POINTS = 2
     settings = SETTINGS | {key: [{key: value}] for key, value in parse_pairs(VALUES.split()).items()}
     found = {}
     for agent, entry in bellmesh.catalogue()["agents"].items():

@@ -6,14 +6,13 @@ import json
 import tempfile
 import traceback
 
-import sims
-from helpers import ROOT, settings_for
-
 import bellmesh
-from bellmesh import planes
 from bellmesh.agents import registry
-from bellmesh.agents.bayesian import credible
+from bellmesh.agents.learners.bayesian import credible
 from bellmesh.core.spaces import Box
+from bellmesh.results import value_surface
+from tests.support import sims
+from tests.support.helpers import ROOT, settings_for
 
 SMALL = {name: {"features": "linear"} for name in ("lstd", "lspi", "gptd", "gp-sarsa")}
 SMALL |= {"bamcp": {"simulations": 4}, "pomcp": {"simulations": 4, "particles": 4}}
@@ -43,7 +42,7 @@ def outcome(env, agent, mode):
 
 
 if __name__ == "__main__":
-    credible._MOST_DRAWS = credible._FEWEST_DRAWS = planes._POINTS = 2
+    credible._MOST_DRAWS = credible._FEWEST_DRAWS = value_surface._POINTS = 2
     with contextlib.ExitStack() as stack:
         server = stack.enter_context(bellmesh.serve_env("riverswim"))
         kinds = {

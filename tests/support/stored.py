@@ -10,14 +10,14 @@ import traceback
 from pathlib import Path
 
 import grpc
-from helpers import settings_for
 
 import bellmesh
-from bellmesh import planes
 from bellmesh.agents import registry
-from bellmesh.agents.bayesian import credible
+from bellmesh.agents.learners.bayesian import credible
 from bellmesh.proto import agent_pb2 as pb
 from bellmesh.proto import agent_pb2_grpc as rpc
+from bellmesh.results import value_surface
+from tests.support.helpers import settings_for
 
 STEPS = 300
 STOCK = {"env_options": {"capacity": 3}}
@@ -141,7 +141,7 @@ def attempt(name):
 
 
 if __name__ == "__main__":
-    credible._MOST_DRAWS = credible._FEWEST_DRAWS = planes._POINTS = 2
+    credible._MOST_DRAWS = credible._FEWEST_DRAWS = value_surface._POINTS = 2
     if sys.argv[1] == "make":
         make()
     else:

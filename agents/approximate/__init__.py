@@ -1,1 +1,0 @@
-"""Learners and parts for spaces too large for a table."""

@@ -1,1 +1,0 @@
-"""Learners that keep a posterior, and inference from logs."""

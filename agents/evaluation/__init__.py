@@ -1,0 +1,1 @@
+"""Judging a policy: by simulation, by its regret, or by its gap to the optimum."""

@@ -1,1 +1,0 @@
-"""Beliefs, bounds and search for problems whose state is hidden."""

@@ -1,0 +1,1 @@
+"""Learning from logged decisions: a safe improvement on a baseline, and a demonstrator's rewards."""

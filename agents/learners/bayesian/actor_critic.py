@@ -1,0 +1,102 @@
+"""Bayesian actor-critic (Ghavamzadeh and Engel, 2007)."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bellmesh.agents.contract.learner import Estimate, Needs, Task, Transition, Uncertainty, learner, target
+from bellmesh.agents.functions.table import Stepping
+from bellmesh.agents.learners.bayesian import credible
+from bellmesh.agents.learners.bayesian.gaussians import Gaussians
+from bellmesh.agents.parts.exploration import Exploring
+from bellmesh.agents.state import Derived, Summed
+from bellmesh.core.arrays import Floats
+from bellmesh.core.options import in_range
+from bellmesh.core.streams import Stream
+
+_FLOOR = -12.0
+_KEPT = 0.8
+
+
+@learner(needs=Needs(longest_round=2**16))
+class BayesianActorCritic(NamedTuple):
+    """Keeps a normal posterior over the gradient of a softmax policy, and follows it as far as it is sure.
+
+    The advantages are a Gaussian process in the policy's scores, seen through the critic's errors. For a softmax
+    over a table, that is a normal belief about each pair's advantage, and the gradient is linear in those. After
+    each round a preference moves by its natural gradient over that gradient's standard deviation, up to `step`.
+    """
+
+    critic: Gaussians
+    preferences: Derived
+    errors: Summed
+    """For each pair, fading from round to round: the count, sum and sum of squares of the critic's errors."""
+    tries: Summed
+    explore: Any
+    step: float
+
+    @classmethod
+    def build(cls, task: Task, stepping: Stepping, step: float = 0.5) -> "BayesianActorCritic":
+        in_range("step", step, 0)
+        rule = Exploring(temperature=1.0, epsilon=0.3, decay=100).rule(task)
+        arrays = np.zeros(task.shape), np.zeros((*task.shape, 3)), np.zeros(task.shape)
+        return cls(Gaussians.of(task, stepping, 1), *arrays, rule, float(step))
+
+    def act(self, lane: int, state: int, legal: Any, rng: Stream) -> Any:
+        return self.explore.choose(state, self.preferences[state], legal, rng)
+
+    def learn(self, lane: int, step: Transition, rng: Stream) -> None:
+        values = self.critic.mean.values
+        error = target(step, self.critic.discount, values[step.next_state, 0]) - values[step.state, 0]
+        if not step.imposed:
+            self.critic.update(step, 0, 0, 0)
+        sums = self.errors[step.state, step.action]
+        sums[0], sums[1], sums[2] = sums[0] + 1, sums[1] + error, sums[2] + error * error
+        self.tries[step.state, step.action] += 1
+        self.explore.observe(step)
+
+    def settle(self) -> None:
+        mean, variance = self.advantages()
+        mean, variance = _centred(self.policy(), mean, variance)
+        moved = self.preferences + self.step * np.clip(mean / np.sqrt(variance + 1e-300), -1, 1) * (self.tries > 0)
+        best = np.where(self.tries > 0, moved, _FLOOR).max(axis=1, keepdims=True)
+        self.preferences[:] = np.where(self.tries > 0, np.maximum(_FLOOR, moved - best), 0.0)
+        self.errors[:] *= _KEPT
+
+    def policy(self) -> Floats:
+        odds = np.exp(self.preferences) * (self.tries > 0)
+        return odds / np.maximum(1e-300, odds.sum(axis=1, keepdims=True))  # type: ignore[no-any-return]
+
+    def advantages(self) -> tuple[Floats, Floats]:
+        """Their means and variances. The prior is one error of 0, as noisy as the others in its state."""
+        count, total, squares = np.moveaxis(self.errors, 2, 0)
+        usual = squares.sum(axis=1, keepdims=True) / np.maximum(1e-300, count.sum(axis=1, keepdims=True))
+        mean = total / (count + 1)
+        return mean, (usual + np.maximum(0, squares - mean * total)) / (count + 1) ** 2
+
+    def gradient(self) -> tuple[Floats, Floats]:
+        """The mean and standard deviation of the gradient by each preference, with states weighted as visited."""
+        policy, count = self.policy(), self.errors[:, :, 0]
+        mean, variance = _centred(policy, *self.advantages())
+        weight = policy * count.sum(axis=1, keepdims=True) / max(1e-300, count.sum())
+        return weight * mean, weight * np.sqrt(variance)
+
+    def estimate(self, task: Task) -> Estimate:
+        critic, found = self.critic.mean, Estimate.greedy(self.preferences, self.tries)
+        q = np.where(self.tries > 0, critic.values + self.advantages()[0], np.nan)
+        values = np.where(critic.visits[:, 0] > 0, critic.values[:, 0], Estimate.greedy(q, self.tries).values)  # type: ignore[arg-type]
+        by_pair = dict(zip(("gradient", "gradient_sd"), self.gradient(), strict=True))
+        return dataclasses.replace(found, values=values, q=q, details=by_pair)
+
+    def uncertainty(self, task: Task) -> Uncertainty:
+        mean, variance = self.advantages()
+        chances = credible.from_gaussians(mean, np.sqrt(variance), self.tries > 0, task.seed).probability_best
+        values, margin = np.asarray(self.estimate(task).values), credible.Z_95 * self.critic.deviations()[:, 0]
+        return Uncertainty(values - margin, values + margin, chances)
+
+
+def _centred(policy: Floats, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+    """Each independent belief, less the policy's mean of them all."""
+    spread = variance * (1 - 2 * policy) + (policy**2 * variance).sum(axis=1, keepdims=True)
+    return mean - (policy * mean).sum(axis=1, keepdims=True), np.maximum(0, spread)

@@ -1,0 +1,240 @@
+"""Gaussian-process temporal differences (Engel, Mannor and Meir, 2003 and 2005)."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bellmesh.agents.contract.learner import Estimate, Task, Transition, Uncertainty, learner
+from bellmesh.agents.functions.features import FeatureOptions
+from bellmesh.agents.functions.linear import Linear
+from bellmesh.agents.learners import estimates
+from bellmesh.agents.learners.bayesian import credible
+from bellmesh.agents.learners.least_squares.lstd import (
+    CONTROL,
+    PASSIVE,
+    Equations,
+    Evaluating,
+    add_outer,
+    add_scaled,
+    is_table,
+    linear_for,
+    set_weights,
+)
+from bellmesh.agents.parts.exploration import Exploring
+from bellmesh.agents.policies.forms import chooser_for
+from bellmesh.agents.state import Scratch, Summed, part
+from bellmesh.core.arrays import Floats
+from bellmesh.core.errors import InputError
+from bellmesh.core.objective import MAX_REWARD
+from bellmesh.core.options import in_range
+from bellmesh.core.spaces import Box
+from bellmesh.core.streams import Stream
+
+_JITTER = 1e-10
+
+
+@dataclasses.dataclass(frozen=True)
+class KernelOptions:
+    """The options that set the prior: normal weights of mean 0, whose features make the kernel."""
+
+    prior_sd: float | None = None
+    """Of each weight. By default ten times what the typical reward would be worth for ever."""
+    length: float = 0.0
+    """For a table: states this far apart in their numbers have a correlation of exp(-1/2)."""
+    noise: float | None = None
+    """The standard deviation of a TD error. By default it is estimated."""
+
+
+@part
+class Process(NamedTuple):
+    """Each reward is V(s) - discount * V(s') plus white noise.
+
+    Where transitions are random, regressing on that would be biased. So the rewards are seen only through their
+    sums along the features of s, which leaves the posterior unchanged for a table with sure transitions.
+    """
+
+    equations: Equations
+    gram: Summed
+    """Of the features of s."""
+    ahead: Summed
+    """Of the features of s', discounted. With `sums` it gives the size of the errors for any weights."""
+    paid_ahead: Summed
+    sums: Summed
+    """The count of the steps, and the sum of their squared rewards."""
+    correlation: Scratch
+    stated: tuple[float, float]
+
+    @classmethod
+    def of(cls, function: Linear, task: Task, kernel_options: KernelOptions) -> "Process":
+        in_range("length", kernel_options.length, 0, MAX_REWARD)
+        for name in ("prior_sd", "noise"):
+            in_range(
+                name, 1 if getattr(kernel_options, name) is None else getattr(kernel_options, name), 1e-12, MAX_REWARD
+            )
+        size, correlation = len(function.weights), np.zeros((0, 0))
+        if kernel_options.length:
+            if isinstance(task.observations, Box) or not is_table(function):
+                raise InputError("length is for a table. With features, they make the kernel.")
+            points = task.observations.values(np.arange(task.observations.size)).reshape(task.observations.size, -1)
+            correlation = np.exp(-sum((x[:, None] - x) ** 2.0 for x in points.T) / (2 * kernel_options.length**2))
+        sums = np.zeros((size, size)), np.zeros((size, size)), np.zeros(size), np.zeros(2)
+        return cls(
+            Equations.of(function, task),
+            *sums,
+            correlation,
+            (float(kernel_options.prior_sd or 0), float(kernel_options.noise or 0)),
+        )
+
+    def add(self, function: Linear, step: Transition, row: int, column: int, next_row: int, next_column: int) -> None:
+        if function.features.scaler.is_ready():
+            self.equations.add(function, step, row, column, next_row, next_column)
+            add_outer(self.gram, function, row, column, row, column, 1.0)
+            if not step.terminated:
+                add_outer(
+                    self.ahead, function, next_row, next_column, next_row, next_column, self.equations.discount**2
+                )
+                add_scaled(self.paid_ahead, function, next_row, next_column, self.equations.discount * step.reward)
+            self.sums[0] += 1
+            self.sums[1] += step.reward**2
+
+    def fade(self, share: float) -> None:
+        self.equations.fade(share)
+        for array in (self.gram, self.ahead, self.paid_ahead, self.sums):
+            array *= share
+
+    def noise(self, function: Linear) -> float:
+        """From the errors at the least-squares weights, with one more as large as a reward."""
+        if self.stated[1]:
+            return self.stated[1]
+        fitted = function._replace(weights=function.weights.copy())
+        self.equations.solve(fitted)
+        w, (count, squares) = fitted.weights.reshape(function.features.size, -1).T.ravel(), self.sums
+        scatter = squares - 2 * w @ (self.equations.vector - self.paid_ahead)
+        scatter += 2 * w @ self.equations.matrix @ w - w @ self.gram @ w + w @ self.ahead @ w
+        return float(
+            np.sqrt(
+                (max(0.0, scatter) + self.typical() ** 2) / max(1.0, count + 1 - min(count / 2, np.count_nonzero(w)))
+            )
+        )
+
+    def typical(self) -> float:
+        return float(np.sqrt(self.sums[1] / self.sums[0])) if self.sums[1] else 1.0
+
+    def posterior(self, function: Linear) -> tuple[Floats, Floats]:
+        """The weights' mean, and a matrix whose product with its transpose is their covariance."""
+        from scipy import linalg
+
+        used, size = np.flatnonzero(self.equations.activity), len(function.weights)
+        seen = np.column_stack([self.equations.matrix[used], self.equations.vector[used]]) / self.noise(function)
+        if is_table(function):
+            seen /= np.sqrt(self.equations.activity[used])[:, None]
+        elif len(used):
+            gram = self.gram[np.ix_(used, used)]
+            seen = linalg.solve_triangular(
+                linalg.cholesky(gram + _JITTER * gram.trace() * np.eye(len(used)), lower=True), seen, lower=True
+            )
+        scale = self.stated[0] or 10 * self.typical() / max(0.01, 1 - self.equations.discount)
+        root = None
+        if len(self.correlation):
+            one = linalg.cholesky(self.correlation + _JITTER * np.eye(len(self.correlation)), lower=True)
+            root = linalg.block_diag(*[one] * (size // len(one)))
+        design = scale * (seen[:, :-1] if root is None else seen[:, :-1] @ root)
+        precision = design.T @ design
+        precision[np.diag_indices(size)] = 1 + precision.diagonal() * (1 + 1e-14)
+        factor = linalg.lapack.dtrtri(linalg.cholesky(precision))[0]
+        mean = factor @ (factor.T @ (design.T @ seen[:, -1]))
+        return (scale * mean, scale * factor) if root is None else (scale * root @ mean, scale * root @ factor)
+
+    def solve(self, function: Linear) -> None:
+        set_weights(function, self.posterior(function)[0])
+
+    def estimate(self, found: Estimate, function: Linear) -> Estimate:
+        """A kernel between states gives values to those never seen."""
+        kept = self.equations.estimate(found, function)
+        return dataclasses.replace(kept, values=found.values) if len(self.correlation) and found.q is None else kept
+
+    def uncertainty(self, function: Linear, task: Task) -> Uncertainty | None:
+        if isinstance(task.observations, Box):
+            return None
+        (mean, factor), size = self.posterior(function), function.features.size
+        basis = estimates.feature_matrix(function, np.arange(task.observations.size))
+        by_column = [(basis @ mean[i : i + size], basis @ factor[i : i + size]) for i in range(0, len(mean), size)]
+        values = np.stack([value for value, _ in by_column], 1)
+        deviation = np.stack([np.linalg.norm(spread, axis=1) for _, spread in by_column], 1)
+        is_known = np.ones(values.shape, bool)
+        if is_table(function) and not (len(self.correlation) and task.policy is not None):
+            is_known = self.equations.activity.reshape(-1, size).T > 0
+        noise = np.random.default_rng(task.seed).standard_normal((len(mean), credible.draws_for(values.size)))
+        samples = values + np.stack([(spread @ noise).T for _, spread in by_column], 2)
+        found = credible.from_samples(values, deviation, samples, is_known)
+        return found if task.policy is None else dataclasses.replace(found, probability_best=None)
+
+
+@learner(needs=PASSIVE, defaults=Evaluating)
+class GPTD(NamedTuple):
+    """A Gaussian-process posterior over a policy's values."""
+
+    policy: Any
+    v: Linear
+    equations: Process
+
+    @classmethod
+    def build(cls, task: Task, feature_options: FeatureOptions, kernel_options: KernelOptions) -> "GPTD":
+        v = linear_for(task, feature_options, 1, 100)
+        return cls(chooser_for(task.policy), v, Process.of(v, task, kernel_options))
+
+    def uncertainty(self, task: Task) -> Uncertainty | None:
+        return self.equations.uncertainty(self.v, task)
+
+
+@learner(needs=CONTROL)
+class GPSarsa(NamedTuple):
+    """A Gaussian-process posterior over its own policy's action values. It acts on their mean, found after each round.
+
+    The sums made under earlier policies fade: a share `keep` outlasts each round.
+    """
+
+    q: Any
+    process: Process
+    explore: Any
+    keep: float
+
+    @classmethod
+    def build(
+        cls,
+        task: Task,
+        exploring: Exploring,
+        feature_options: FeatureOptions,
+        kernel_options: KernelOptions,
+        keep: float = 0.8,
+    ) -> "GPSarsa":
+        in_range("keep", keep, 0.01, 1)
+        q = linear_for(task, feature_options, task.choices, 100)
+        rule = exploring.rule(task, on_policy=True, feature_options=feature_options)
+        return cls(q, Process.of(q, task, kernel_options), rule, float(keep))
+
+    def act(self, lane: int, state: Any, legal: Any, rng: Stream) -> Any:
+        return self.explore.choose(state, self.q.values[self.q.locate(lane, state)], legal, rng)
+
+    def learn(self, lane: int, step: Transition, rng: Stream) -> None:
+        """The next action is drawn from the policy, so that nothing need wait for the one that is taken."""
+        self.q.note(step)
+        row, after = self.q.features.row(lane, step.state), self.q.locate(lane, step.next_state)
+        following = (
+            0
+            if step.terminated
+            else self.explore.choose(step.next_state, self.q.values[after], step.next_legal, rng)[0]
+        )
+        self.process.add(self.q, step, row, step.action, after, following)
+        self.explore.observe(step)
+
+    def settle(self) -> None:
+        self.process.fade(self.keep)
+        self.process.solve(self.q)
+
+    def estimate(self, task: Task) -> Estimate:
+        return self.process.estimate(estimates.of_action_values(self.q, task), self.q)
+
+    def uncertainty(self, task: Task) -> Uncertainty | None:
+        return self.process.uncertainty(self.q, task)

@@ -1,0 +1,1 @@
+"""Learners that solve for linear weights from sums over all the steps."""

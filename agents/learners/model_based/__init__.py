@@ -1,0 +1,1 @@
+"""Learners that plan on a model, estimated or given."""

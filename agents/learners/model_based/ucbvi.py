@@ -1,0 +1,129 @@
+"""Upper-confidence value iteration (Azar, Osband and Munos, 2017)."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bellmesh.agents.contract.learner import Estimate, Needs, Task, Transition, learner
+from bellmesh.agents.parts.budget import Budget, RewardRange
+from bellmesh.agents.parts.counts import Counts
+from bellmesh.agents.parts.exploration import Exploring
+from bellmesh.agents.state import Derived, Kept
+from bellmesh.core.errors import InputError
+from bellmesh.core.jit.kernels import kernel
+from bellmesh.core.options import in_range
+from bellmesh.core.streams import Stream
+from bellmesh.envs.models.sampling import MAX_TABLE
+
+_CURSOR, _EPISODES, _PLANS = range(3)
+
+
+@learner(needs=Needs(objectives=("horizon",), longest_round=2**20))
+class UCBVI(NamedTuple):
+    """For a finite horizon: plans before each episode on the estimated model, with a bonus for little-tried pairs.
+
+    After n visits, with k steps to go, the bonus is `width` * (sqrt(L / n) + k L / n) times the spread of the
+    rewards, where L is the log of the plans so far. That is the paper's form with smaller constants.
+    """
+
+    counts: Counts
+    rewards: RewardRange
+    q: Derived
+    v: Derived
+    age: Kept
+    progress: Kept
+    """The states and steps still to plan, the episodes since the last plan began, and the plans so far."""
+    budget: Budget
+    explore: Any
+    discount: float
+    width: float
+    replan: int
+
+    @classmethod
+    def build(
+        cls, task: Task, exploring: Exploring, width: float = 0.5, replan: int = 1, memory: float | None = None
+    ) -> "UCBVI":
+        """`replan` is the number of episodes between plans; offline, in each lane."""
+        in_range("width", width, 0)
+        in_range("replan", replan, 1)
+        (states, actions), horizon = task.shape, task.objective.horizon or 1
+        if horizon * states * actions > MAX_TABLE:
+            raise InputError(f"ucbvi needs a value for each step, state and action, and the limit is {MAX_TABLE:,}.")
+        return cls(
+            Counts.of(task, memory),
+            RewardRange.empty(),
+            q=np.zeros((horizon, states, actions)),
+            v=np.zeros((horizon + 1, states + 1)),
+            age=np.zeros(task.lanes, np.int64),
+            progress=np.zeros(3, np.int64),
+            budget=Budget.of(task),
+            explore=exploring.greedy_unless_stated().rule(task),
+            discount=task.objective.discount,
+            width=float(width),
+            replan=replan * (task.lanes if task.mode == "offline" else 1),
+        )
+
+    def begin(self, lane: int) -> None:
+        self.age[lane] = 0
+        self.progress[_EPISODES] += 1
+        if self.progress[_EPISODES] >= self.replan and self.progress[_CURSOR] == 0:
+            self.progress[_CURSOR], self.progress[_EPISODES] = self.q.shape[0] * self.q.shape[1], 0
+            self.progress[_PLANS] += 1
+            self.plan()
+
+    def catch_up(self, lane: int, steps: int, taken: int) -> None:
+        self.age[lane] = steps
+
+    def act(self, lane: int, state: int, legal: Any, rng: Stream) -> Any:
+        self.counts.note_legal(state, legal)
+        return self.explore.choose(state, self.q[min(self.age[lane], len(self.q) - 1), state], legal, rng)
+
+    def learn(self, lane: int, step: Transition, rng: Stream) -> None:
+        self.counts.record(step)
+        self.rewards.note(step.reward)
+        self.explore.observe(step)
+        self.age[lane] += 1
+        if self.progress[_CURSOR]:
+            self.plan()
+
+    def plan(self) -> None:
+        """Backward induction, taken up from where a deadline last stopped it."""
+        counts, (horizon, states, actions) = self.counts, self.q.shape
+        scale, hoped = self.width * self.rewards.spread(), self.rewards.hoped()
+        doubt = math.sqrt(math.log(2.0 + self.progress[_PLANS]))
+        step, state = divmod(self.progress[_CURSOR] - 1, states)
+        self.budget.start()
+        while step >= 0 and self.budget.lasts():
+            best, ceiling = -np.inf, max(hoped, hoped * (horizon - step))
+            for action in range(actions):
+                value, visits = ceiling, counts.visits[state, action]
+                if visits > 0:
+                    bonus = scale * (doubt * math.sqrt(visits) + doubt**2 * (horizon - step))
+                    future = self.discount * counts.expected(state, action, self.v[step + 1])
+                    value = min(ceiling, (counts.reward[state, action] + bonus) / visits + future)
+                self.q[step, state, action] = value
+                best = max(best, value if counts.is_open(state, action) else -np.inf)
+            self.v[step, state] = best if best > -np.inf else ceiling
+            step, state = (step, state - 1) if state else (step - 1, states - 1)
+        self.progress[_CURSOR] = step * states + state + 1
+
+    def has_room(self, steps: int) -> bool:
+        return self.counts.has_room(steps)
+
+    def grown(self, steps: int) -> "UCBVI":
+        return self._replace(counts=self.counts.grown(steps))
+
+    def rebuild(self) -> None:
+        """Each worker has planned on its own counts. They all go on from a plan on the merged ones."""
+        (horizon, states, _), progress = self.q.shape, np.zeros(3, np.int64)
+        progress[_CURSOR], progress[_PLANS] = horizon * states, self.counts.visits.sum() // (horizon * self.replan)
+        _plan(self._replace(progress=progress, budget=self.budget._replace(seconds=0.0)))
+
+    def estimate(self, task: Task) -> Estimate:
+        return self.counts.solved(task)
+
+
+@kernel
+def _plan(ucbvi: UCBVI) -> None:
+    ucbvi.plan()

@@ -1,0 +1,145 @@
+"""UCRL2 (Jaksch, Ortner and Auer, 2010)."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bellmesh.agents.contract.learner import Estimate, Needs, Task, Transition, learner
+from bellmesh.agents.parts.budget import Budget, RewardRange
+from bellmesh.agents.parts.counts import NONE, SAME_PAIR, TARGET, Counts
+from bellmesh.agents.parts.exploration import Exploring
+from bellmesh.agents.state import Averaged, Derived, Kept, Summed
+from bellmesh.core.errors import InputError
+from bellmesh.core.jit.kernels import kernel
+from bellmesh.core.options import in_range
+from bellmesh.core.streams import Stream
+
+_CURSOR, _SWEEPS_LEFT = range(2)
+_MOST_SWEEPS = 1000
+_DAMPING = 0.9
+
+
+@learner(needs=Needs(objectives=("average",), longest_round=2**21))
+class UCRL2(NamedTuple):
+    """For the long-run average: acts on the best model that its counts allow, and replans when one doubles.
+
+    After t steps, a pair seen n times may have transitions within `width` * sqrt(S log t / n) of those seen, in
+    the sum of the differences. That is the paper's form with smaller constants.
+    """
+
+    counts: Counts
+    rewards: RewardRange
+    steps: Summed
+    due: Derived
+    """The number of visits at which each pair calls for a new plan."""
+    q: Derived
+    relative: Averaged
+    progress: Kept
+    budget: Budget
+    explore: Any
+    width: float
+
+    @classmethod
+    def build(cls, task: Task, exploring: Exploring, width: float = 0.5, memory: float | None = None) -> "UCRL2":
+        in_range("width", width, 0)
+        return cls(
+            Counts.of(task, memory),
+            RewardRange.empty(),
+            steps=np.zeros(1),
+            due=np.zeros(task.shape),
+            q=np.zeros(task.shape),
+            relative=np.zeros(task.shape[0] + 1),
+            progress=np.zeros(2, np.int64),
+            budget=Budget.of(task),
+            explore=exploring.greedy_unless_stated().rule(task),
+            width=float(width),
+        )
+
+    def act(self, lane: int, state: int, legal: Any, rng: Stream) -> Any:
+        self.counts.note_legal(state, legal)
+        return self.explore.choose(state, self.q[state], legal, rng)
+
+    def learn(self, lane: int, step: Transition, rng: Stream) -> None:
+        if step.terminated:
+            raise InputError("An episode ended, so there is no long-run average. Use a discount or a horizon.")
+        before = self.counts.visits[step.state, step.action]
+        self.counts.record(step)
+        self.rewards.note(step.reward)
+        self.explore.observe(step)
+        self.steps[0] += 1
+        visits = self.counts.visits[step.state, step.action]
+        if visits >= self.due[step.state, step.action] or visits < before:  # The second is when it forgets.
+            self.due[step.state, step.action] = 2 * visits
+            self.progress[_SWEEPS_LEFT] = _MOST_SWEEPS
+        if self.progress[_SWEEPS_LEFT]:
+            self.plan()
+
+    def plan(self) -> None:
+        """Extended value iteration, taken up from where a deadline last stopped it."""
+        progress, (states, actions) = self.progress, self.q.shape
+        doubt = self.width * math.sqrt(math.log(2 + self.steps[0]))
+        self.budget.start()
+        while progress[_SWEEPS_LEFT] and self.budget.lasts():
+            state = progress[_CURSOR]
+            for action in range(actions):
+                self.q[state, action] = self.optimistic(state, action, doubt)
+            progress[_CURSOR] = (state + 1) % states
+            if state == states - 1:
+                self.finish_sweep()
+
+    def finish_sweep(self) -> None:
+        states, actions = self.q.shape
+        low, high, top = np.inf, -np.inf, -np.inf
+        for state in range(states):
+            best = -np.inf
+            for action in range(actions):
+                best = max(best, self.q[state, action] if self.counts.is_open(state, action) else -np.inf)
+            change = best - self.relative[state] if best > -np.inf else 0.0
+            self.relative[state] += _DAMPING * change
+            low, high, top = min(low, change), max(high, change), max(top, self.relative[state])
+        for state in range(states):
+            self.relative[state] -= top
+        is_settled = high - low <= self.rewards.spread() / math.sqrt(self.steps[0])
+        self.progress[_SWEEPS_LEFT] = 0 if is_settled else self.progress[_SWEEPS_LEFT] - 1
+
+    def optimistic(self, state: int, action: int, doubt: float) -> float:
+        """The pair's value if what probability may move goes from its worst targets to the best state, worth 0."""
+        counts, visits = self.counts, self.counts.visits[state, action]
+        if visits == 0:
+            return self.rewards.hoped()
+        reward = counts.reward[state, action] / visits + self.rewards.spread() * doubt / math.sqrt(visits)
+        value = min(reward, self.rewards.hoped()) + counts.expected(state, action, self.relative)
+        movable, floor = doubt * math.sqrt(len(self.q) / visits) / 2, -np.inf
+        while movable > 0:
+            worst, mass, edge = 0.0, 0.0, counts.of_pair[state, action]
+            while edge != NONE:
+                worth = self.relative[counts.edges[edge, TARGET]]
+                if floor < worth <= worst:
+                    worst, mass = worth, counts.times[edge] / visits + (mass if worth == worst else 0.0)
+                edge = counts.edges[edge, SAME_PAIR]
+            if worst == 0:
+                break
+            value -= worst * min(mass, movable)
+            movable, floor = movable - mass, worst
+        return float(value)
+
+    def has_room(self, steps: int) -> bool:
+        return self.counts.has_room(steps)
+
+    def grown(self, steps: int) -> "UCRL2":
+        return self._replace(counts=self.counts.grown(steps))
+
+    def rebuild(self) -> None:
+        if self.steps[0]:
+            self.due[:] = 2 * self.counts.visits
+            self.progress[:] = 0, _MOST_SWEEPS
+            _plan(self._replace(budget=self.budget._replace(seconds=0.0)))
+
+    def estimate(self, task: Task) -> Estimate:
+        return self.counts.solved(task)
+
+
+@kernel
+def _plan(ucrl2: UCRL2) -> None:
+    ucrl2.plan()

@@ -1,0 +1,1 @@
+"""Learners that search a policy's parameters, with no value function."""

@@ -1,0 +1,1 @@
+"""Temporal-difference control: Q-learning, SARSA and actor-critic."""

@@ -1,1 +1,0 @@
-"""Learners that estimate a model and plan on it."""

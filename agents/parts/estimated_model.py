@@ -1,0 +1,69 @@
+"""Solving a model that was estimated from steps, and so may be partial or have no finite solution."""
+
+import dataclasses
+
+import numpy as np
+
+from bellmesh.agents.contract.learner import Estimate, Task
+from bellmesh.agents.planning.planner import Plan, plan
+from bellmesh.core.arrays import Floats, sums
+from bellmesh.core.errors import UnboundedError
+from bellmesh.core.objective import Objective
+from bellmesh.envs.models.mdp import MDP
+from bellmesh.envs.models.model import Model
+
+_NEAR_ONE = 0.9999
+
+
+def solution_of(model: Model | None, task: Task, visits: Floats) -> Estimate:
+    """Where the model has no solution for the objective, that for a discount near 1 stands in, and a note says so."""
+    if model is None:
+        return Estimate.greedy(np.zeros(visits.shape), 0 * visits)
+    notes: tuple[str, ...]
+    try:
+        found = estimate_of(exact := optimum(model, task.objective))
+        notes = () if exact.converged else (f"The estimated model was solved only to {exact.answer.error_bound:.2g}.",)
+        where = "in part"
+    except UnboundedError:
+        found, notes, where = Estimate.greedy(np.zeros(visits.shape), 0 * visits), (), "as a whole"
+    assert found.values is not None and found.actions is not None
+    if (unsolved := np.isnan(found.values) & (np.diff(model.first_pair) > 0)).any():
+        near = estimate_of(plan(model, Objective(_NEAR_ONE)))
+        assert near.values is not None and near.q is not None and near.actions is not None and found.q is not None
+        level = np.nanmean(near.values) * task.objective.average
+        found.values[unsolved], found.q[unsolved] = near.values[unsolved] - level, near.q[unsolved] - level
+        found.actions[unsolved] = near.actions[unsolved]
+        notes += (
+            f"The model estimated so far has, {where}, no finite solution for this objective. The policy and values "
+            f"of {np.count_nonzero(unsolved):,} of its states are for a discount of {_NEAR_ONE} instead.",
+        )
+    return dataclasses.replace(found, visits=visits.sum(axis=1), notes=notes)
+
+
+def optimum(model: Model, objective: Objective, time_limit: float | None = None) -> Plan:
+    """For the average, a step that left what is known is left out, since it says nothing of the long run."""
+    if objective.average and model.terminal is not None:
+        model = _without_endings(model)
+    return plan(model, objective, time_limit=time_limit, needs_start=False)
+
+
+def estimate_of(found: Plan) -> Estimate:
+    """NaN, or no action, where a state has no solution."""
+    model = found.model
+    q = np.full((model.states.size, model.actions.size), np.nan)
+    q[model.pair_state, model.action] = found.q_values()
+    return Estimate(np.where(np.diff(model.first_pair) > 0, found.values, np.nan), found.actions.copy(), q)
+
+
+def _without_endings(model: Model) -> Model:
+    """A pair with no other outcome goes too, and then a state with no pair, and the outcomes that lead there."""
+    assert model.terminal is not None
+    pair = np.repeat(np.arange(len(model.action)), np.diff(model.first_outcome))
+    state, kept = model.pair_state[pair], ~model.terminal
+    while (stranded := kept & (sums(state, kept, model.states.size) == 0)[model.next_state]).any():
+        kept = kept & ~stranded
+    if not kept.any():
+        raise UnboundedError("No step that was seen can be repeated.")
+    pair, weight = pair[kept], model.probability[kept]
+    outcomes = state[kept], model.action[pair], model.next_state[kept], weight / sums(pair, weight)[pair]
+    return MDP.from_transitions(*outcomes, model.reward[pair], states=model.states, actions=model.actions)

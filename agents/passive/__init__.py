@@ -1,1 +1,0 @@
-"""Learners that estimate the values of a fixed policy."""

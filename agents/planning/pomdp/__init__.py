@@ -1,0 +1,1 @@
+"""Solving a POMDP to within proven bounds."""

@@ -1,0 +1,1 @@
+"""Policies: a class for each kind, their files, and the one loader."""

@@ -1,0 +1,105 @@
+"""Checking that a run folder's arrays, which go by position, were learned on an environment's states and actions."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bellmesh.core.archives import RESULT, SETTINGS, read_json
+from bellmesh.core.errors import InputError
+from bellmesh.core.spaces import Box, Discrete, Space
+from bellmesh.core.spaces.naming import record_of, require_same_order, space_in
+from bellmesh.envs.environment import Environment
+from bellmesh.envs.models.pomdp import POMDP
+
+
+@contextlib.contextmanager
+def about_folder(folder: Path) -> Iterator[None]:
+    """Say which folder an error in the block is about, unless it does so itself."""
+    try:
+        yield
+    except InputError as error:
+        if str(folder) in str(error).split() or f"{folder}/" in str(error):
+            raise
+        raise type(error)(f"{folder}: {error}") from error
+
+
+def spaces_of(observations: Space, actions: Space, pomdp: Any = None) -> dict[str, Space]:
+    """Under the words that messages use. Only what tracks beliefs depends on a POMDP's hidden states."""
+    return {"observation": observations, "action": actions} | ({"hidden state": pomdp.mdp.states} if pomdp else {})
+
+
+def names_of(spaces: dict[str, Space]) -> dict[str, Any]:
+    return {kind: record_of(space) for kind, space in spaces.items()}
+
+
+def spaces_in(names: dict[str, Any], given: dict[str, Space]) -> dict[str, Space]:
+    """The spaces that `names_of` recorded. A box has no names, so it is taken from `given`."""
+    return given | {kind: space_in(record) for kind, record in names.items() if record}
+
+
+def require_same_names(own: dict[str, Space], given: dict[str, Space]) -> None:
+    for kind, space in given.items():
+        require_same_order(own.get(kind, space), space, kind)
+
+
+def check_unrecorded(folder: Path, env: Environment, views: Space, tracks_beliefs: bool) -> None:
+    """For a folder of release 0.1.0, which recorded no names: go by its environment, or by the order of its tables.
+
+    `views` are what its table of values should be by.
+    """
+    from bellmesh.envs import builtin
+
+    about = env.description
+    spaces = (env.mdp.states, about.actions) if isinstance(env, POMDP) else (about.observations, about.actions)
+    is_named = [not isinstance(space, Box) and any(part.names for part in space.parts) for space in spaces]
+    settings, result = (read_json(folder / name) or {} for name in (SETTINGS, RESULT))
+    is_builtin = about.name in builtin.NAMES and about.name == result.get("environment")
+    if not any(is_named) or is_builtin or settings.get("environment_identity") == env.identity:
+        return
+    advice = "Repeat the command that made it, which records them."
+    if tracks_beliefs:
+        raise InputError(f"It has no record of its states' and actions' names, and is from another model. {advice}")
+    is_sure = [isinstance(views, Box) or _lists_states(folder, views), _lists_actions(folder, about.actions)]
+    if any(named and not sure for named, sure in zip(is_named, is_sure, strict=True)):
+        logging.getLogger("bellmesh").warning(
+            "%s has no record of its states' and actions' names, so they are taken in the order given. %s",
+            folder,
+            advice,
+        )
+
+
+def _lists_states(folder: Path, states: Space) -> bool:
+    from bellmesh.envs.files.sheet import Sheet
+
+    if not (path := folder / "values.csv").exists():
+        return False
+    _, names = Sheet(path, {"state": ()}, {}).names("state")
+    require_same_order(_space(names.to_list()), states, "state")
+    return True
+
+
+def _lists_actions(folder: Path, actions: Space) -> bool:
+    """A state's rows are in the order of its actions. Returns whether they settle the whole order."""
+    from bellmesh.envs.files.sheet import Sheet
+
+    if isinstance(actions, Box) or not (path := folder / "q_values.csv").exists():
+        return False
+    sheet = Sheet(path, {"state": (), "action": ()}, {})
+    ((state,), _), ((action,), names) = sheet.names("state"), sheet.names("action")
+    if all(name.isdecimal() for name in names):
+        return True
+    index = np.array([actions.index(name, "action in it:") for name in names])[action]
+    rise = np.where(np.diff(state) == 0, np.diff(index), actions.size)
+    if (rise < 0).any():
+        first, second = names.gather(action[rise.argmin() :][:2])
+        raise InputError(f"It was learned with the action {first!r} before {second!r}. List them in that order.")
+    return len(np.unique(index[1:][rise == 1])) == actions.size - 1
+
+
+def _space(labels: list[str]) -> Discrete:
+    is_numbered = labels == list(map(str, range(len(labels))))
+    return Discrete(len(labels), names=None if is_numbered else tuple(labels))

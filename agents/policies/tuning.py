@@ -1,0 +1,66 @@
+"""The parameters of a user's rule, as something to search over."""
+
+import inspect
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bellmesh.agents.policies.rule import Rule
+from bellmesh.core.arrays import Floats
+from bellmesh.core.errors import InputError, unknown
+from bellmesh.core.spaces import Space
+from bellmesh.core.user_code.loading import UserCode, is_reference, target_of
+
+_NUMBER = r"\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*"
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """A range between two whole numbers holds only whole numbers."""
+
+    code: Any
+    ranges: dict[str, tuple[float, float]]
+
+    @classmethod
+    def of(cls, rule: Any, ranges: str | Mapping[str, Any]) -> "Tuning":
+        code = UserCode.read(rule) if isinstance(rule, str) and is_reference(rule) else rule
+        if not callable(target_of(code)):
+            raise InputError("--tune needs --policy FILE.py:function, whose parameters it sets.")
+        found = _parsed(ranges) if isinstance(ranges, str) else {name: tuple(ends) for name, ends in ranges.items()}
+        parameters = inspect.signature(target_of(code)).parameters
+        for name, ends in found.items():
+            if name not in list(parameters)[1:] and not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+                raise unknown("parameter of the rule:", name, list(parameters)[1:])
+            if len(ends) != 2 or not -np.inf < ends[0] < ends[1] < np.inf:
+                raise InputError(f"The range of {name} must rise from one number to another, not {ends}.")
+        if not found:
+            raise InputError("Name a parameter to tune.")
+        return cls(code, found)
+
+    def parameters(self, point: Floats) -> dict[str, float]:
+        """Each coordinate runs over its range from -1 to 1, and is reflected beyond."""
+        found = {}
+        for (name, (low, high)), x in zip(self.ranges.items(), point.tolist(), strict=False):
+            share = 1 - abs((x + 1) / 2 % 2 - 1)
+            is_whole = isinstance(low, int) and isinstance(high, int)
+            found[name] = min(high, low + int(share * (high - low + 1))) if is_whole else low + share * (high - low)
+        return found
+
+    def rule(self, point: Floats, observations: Space, actions: Space) -> Rule:
+        return Rule(
+            getattr(self.code, "__name__", str(self.code)), self.code, observations, actions, self.parameters(point)
+        )
+
+
+def _parsed(text: str) -> dict[str, tuple[Any, ...]]:
+    found = {}
+    for item in text.split(","):
+        if not (match := re.fullmatch(rf"\s*(\w+)\s*={_NUMBER}:{_NUMBER}", item)) or match[1] in found:
+            raise InputError(f"Write --tune as s=0:50,rate=0.0:1.0, with each name once, not {item!r}.")
+        found[match[1]] = tuple(
+            int(end) if re.fullmatch(r"[+-]?\d+", end) else float(end) for end in match.groups()[1:]
+        )
+    return found

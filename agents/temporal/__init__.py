@@ -1,1 +1,0 @@
-"""Learners that update a table from temporal differences."""

@@ -1,0 +1,1 @@
+"""What the commands return, print as JSON and save."""

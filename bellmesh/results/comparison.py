@@ -1,0 +1,135 @@
+"""The measurements of a comparison, seed by seed, and what they add up to."""
+
+import itertools
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bellmesh.core.archives import require
+from bellmesh.core.arrays import Arrays, Flags, Floats, Ints
+from bellmesh.core.intervals import Interval
+from bellmesh.results.tables import HIDDEN, OPTIONAL, Result
+from bellmesh.server.runs.folder import RunFolder
+from bellmesh.server.runs.trials import MEASURES
+
+CURVES = "curves.csv"
+REGRET = "Regret is the sum, over the steps taken, of V*(s) - Q*(s, a) under the objective of the comparison."
+_ALL_PAIRS_UP_TO = 12
+
+
+@dataclass
+class Scores:
+    about: dict[str, Any]
+    """The environment, objective, costs, labels of the agents, measures that apply, and notes."""
+    marks: Ints
+    seeds: Ints
+    table: Floats
+    """By agent, seed, each of `MEASURES` and mark. Rewards have the sign that the user knows."""
+    done: Flags
+    failures: dict[tuple[int, int], str]
+    """By the agent's index and the seed."""
+    seconds: float = 0.0
+
+    @classmethod
+    def empty(cls, about: dict[str, Any], marks: Ints, seeds: Ints) -> "Scores":
+        shape = len(about["labels"]), len(seeds)
+        return cls(about, marks, seeds, np.full((*shape, len(MEASURES), len(marks)), np.nan), np.zeros(shape, bool), {})
+
+    @classmethod
+    def of(cls, arrays: Arrays) -> "Scores":
+        require(arrays, ("about", "marks", "seeds", "table", "done"))
+        about, failures, seconds = json.loads(arrays["about"].tobytes())
+        named = (arrays[name] for name in ("marks", "seeds", "table", "done"))
+        return cls(about, *named, {(agent, seed): why for agent, seed, why in failures}, seconds)  # type: ignore[call-arg,arg-type]
+
+    def arrays(self) -> Arrays:
+        text = json.dumps([self.about, [(*key, why) for key, why in self.failures.items()], self.seconds])
+        named = {name: getattr(self, name) for name in ("marks", "seeds", "table", "done")}
+        return named | {"about": np.frombuffer(text.encode(), np.uint8)}
+
+    def take(self, other: "Scores") -> None:
+        """Copy in measurements of some of the same seeds."""
+        at = np.searchsorted(self.seeds, other.seeds)
+        self.table[:, at], self.done[:, at] = other.table, other.done
+        self.failures |= other.failures
+        self.seconds += other.seconds
+
+    @property
+    def sound(self) -> Flags:
+        """For each agent, the seeds that ran to the end."""
+        sound = self.done.copy()
+        for agent, seed in self.failures:
+            sound[agent, np.searchsorted(self.seeds, seed)] = False
+        return sound
+
+    def curves(self, agent: int, measure: str) -> Floats:
+        return np.asarray(self.table[agent, self.sound[agent], MEASURES.index(measure)])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison(Result):
+    steps: int
+    """For each seed."""
+    seeds: int
+    agents: dict[str, dict[str, Interval]]
+    """Each agent's mean of each measure at the last step."""
+    differences: dict[str, dict[str, Interval]]
+    """Under "a - b", the same for the differences between two agents on the same seeds."""
+    failed: list[dict[str, Any]]
+    """The `agent`, `seed` and `error` of each that did not finish. The means leave them out."""
+    missing_shards: list[int] | None = field(default=None, metadata=OPTIONAL)
+    scores: Scores = field(repr=False, metadata=HIDDEN)
+
+    @classmethod
+    def of(cls, scores: Scores, notes: Sequence[str] = (), **more: Any) -> "Comparison":
+        about, sound, labels = scores.about, scores.sound, scores.about["labels"]
+        final = {measure: scores.table[:, :, MEASURES.index(measure), -1] for measure in about["measures"]}
+        pairs = itertools.combinations(range(len(labels)), 2)
+        with np.errstate(invalid="ignore"):  # Regret is infinite after an action from which no policy ends.
+            agents = {label: _means({m: x[i, sound[i]] for m, x in final.items()}) for i, label in enumerate(labels)}
+            differences = {
+                f"{labels[i]} - {labels[j]}": _means({m: (x[i] - x[j])[sound[i] & sound[j]] for m, x in final.items()})
+                for i, j in pairs
+                if i == 0 or len(labels) <= _ALL_PAIRS_UP_TO
+            }
+        return cls(
+            **{key: about[key] for key in ("environment", "objective", "costs")},
+            seconds=scores.seconds,
+            notes=(*about["notes"], *[REGRET] * ("regret" in final), *notes),
+            steps=int(scores.marks[-1]),
+            seeds=int(scores.done.all(axis=0).sum()),
+            agents=agents,
+            differences=differences,
+            failed=[
+                {"agent": labels[i], "seed": seed, "error": why} for (i, seed), why in sorted(scores.failures.items())
+            ],
+            scores=scores,
+            **more,
+        )
+
+    def save(self, folder: RunFolder) -> None:
+        import polars as pl
+
+        from bellmesh.envs.files.csv_output import guarded, write_csv
+
+        scores = self.scores
+        agent, place = np.nonzero(scores.done)
+        points, seed = len(scores.marks), scores.seeds[place]
+        errors = [scores.failures.get(key) for key in zip(agent.tolist(), seed.tolist(), strict=True)]
+        row = np.repeat(np.arange(len(agent)), points)
+        columns = {"agent": guarded(pl.Series(scores.about["labels"])).gather(agent[row]), "seed": seed[row]}
+        columns["steps"] = np.tile(scores.marks, len(agent))
+        for measure in scores.about["measures"]:
+            columns[measure] = scores.table[agent, place, MEASURES.index(measure)].ravel()
+        with folder.writing(CURVES) as file:
+            write_csv(file, columns | {"error": guarded(pl.Series(errors, dtype=pl.String)).gather(row)})
+        super().save(folder)
+
+
+def _means(samples: Mapping[str, Floats]) -> dict[str, Interval]:
+    none = Interval(math.nan, math.nan, math.nan)
+    return {measure: Interval.of_mean(values) if len(values) else none for measure, values in samples.items()}

@@ -1,0 +1,1 @@
+"""Loading a user's Python file, noticing edits to it, and deciding whether to trust it."""

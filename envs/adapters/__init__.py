@@ -1,0 +1,1 @@
+"""Environments written for other interfaces: Gymnasium, and simulators that own their loop."""

@@ -1,0 +1,1 @@
+"""gRPC: the Environment service and its client, and what all our services share."""

@@ -1,0 +1,185 @@
+"""The folder given by `--out`: its settings, checkpoints and results, each written atomically."""
+
+import contextlib
+import importlib.metadata
+import json
+import logging
+import platform
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+import numpy as np
+
+from bellmesh.core.archives import FORMAT, SETTINGS, read_arrays, read_json, read_settings
+from bellmesh.core.arrays import Arrays
+from bellmesh.core.errors import BellmeshError, DamagedError, InputError
+from bellmesh.core.files import PARTIAL, replacing
+from bellmesh.core.user_code.definition import Definition
+from bellmesh.server.runs.folder_lock import belongs_to_lock, locked
+
+POLICY, CHECKPOINT, FINAL = "policy.csv", "checkpoint.npz", "final.npz"
+_PREVIOUS, _NEXT = "checkpoint.previous.npz", "checkpoint.next.npz"
+_CHECKPOINT_SECONDS = 2.0
+_CHECKPOINT_SHARE = 0.02
+
+log = logging.getLogger("bellmesh")
+
+
+class RunFolder:
+    """Inside its `with` block the folder is locked, and holds this run or nothing yet.
+
+    It holds this run if its settings are the same. Each of `definitions`, such as the "agent", is a user's code and
+    data. Release 0.1.0 told those by a coarser setting, "agent_identity", which counts only in its folders.
+    """
+
+    def __init__(
+        self,
+        path: Path | str,
+        settings: Mapping[str, Any],
+        wait: float = 0.0,
+        definitions: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.path, self._wait = Path(path).expanduser(), wait
+        self._definitions = {name: Definition(value) for name, value in (definitions or {}).items()}
+        self._settings = as_stored({"format": FORMAT, **settings})
+        if self._definitions:
+            self._settings["definitions"] = {name: one.digest for name, one in self._definitions.items()}
+
+    def __enter__(self) -> Self:
+        try:
+            self._check_contents()
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot use {self.path} for results: {error.strerror}.") from None
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(locked(self.path, self._wait))
+            self._check_contents()
+            for leftover in self.path.glob(f".*{PARTIAL}"):
+                leftover.unlink()
+            if "data_files" in self._settings:  # Code that caches what it has read does not read it every time.
+                before = (read_json(self.path / SETTINGS) or {}).get("data_files", {})
+                self._settings["data_files"] = before | self._settings["data_files"]
+            self.write_json(SETTINGS, self._settings | {"versions": self._settings.get("versions") or _versions()})
+            self._lock = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            for definition in self._definitions.values():
+                definition.note_use()
+
+    @contextlib.contextmanager
+    def writing(self, name: str) -> Iterator[BinaryIO]:
+        try:
+            with replacing(self.path / name) as file:
+                yield file
+        except OSError as error:
+            raise BellmeshError(f"Cannot write {self.path / name}: {error.strerror or error}.") from error
+
+    def write_json(self, name: str, content: Any) -> None:
+        with self.writing(name) as file:
+            file.write(json.dumps(content, allow_nan=False, indent=2 if name == SETTINGS else None).encode() + b"\n")
+
+    def write_arrays(self, name: str, arrays: Arrays) -> None:
+        with self.writing(name) as file:
+            np.savez(file, allow_pickle=False, format=FORMAT, **arrays)
+
+    def save_checkpoint(self, arrays: Arrays) -> None:
+        """The one before is kept, in case this one is ever found damaged."""
+        self.write_arrays(_NEXT, arrays)
+        if (self.path / CHECKPOINT).exists():
+            (self.path / CHECKPOINT).replace(self.path / _PREVIOUS)
+        (self.path / _NEXT).replace(self.path / CHECKPOINT)
+
+    def load_checkpoint(self) -> Arrays | None:
+        arrays, damaged = latest_checkpoint(self.path)
+        if damaged and arrays is None:
+            raise InputError(f"Every checkpoint in {self.path} is damaged. Use another folder to start again.")
+        for path in damaged:
+            log.warning("%s is damaged, so the run continues from the checkpoint before it.", path)
+            path.replace(path.with_suffix(".damaged"))
+        return arrays
+
+    def _check_contents(self) -> None:
+        names = {path.name for path in self.path.iterdir()} if self.path.exists() else set()
+        # A run that failed before it had anything to save leaves nothing to protect.
+        if all(name.endswith(PARTIAL) or belongs_to_lock(name) for name in names - {SETTINGS}):
+            if SETTINGS in names:
+                read_settings(self.path)
+            return
+        if difference := next(_differences(read_settings(self.path), self._settings), None):
+            raise InputError(f"{self.path} holds a different run: {difference}. Use another folder.")
+
+
+def as_stored(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """As JSON gives them back. A function goes by its name, since its address is not the same twice."""
+    return json.loads(json.dumps(settings, default=lambda one: getattr(one, "__qualname__", None) or str(one)))  # type: ignore[no-any-return]
+
+
+def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> Iterator[str]:
+    digests = {
+        name: one for name, one in wanted.get("definitions", {}).items() if name in stored.get("definitions", ())
+    }
+    for key, value in wanted.items():
+        if key.endswith("_identity"):
+            name = key.removesuffix("_identity")
+            if stored["definitions"][name] != digests[name] if name in digests else stored.get(key) != value:
+                yield f"the {name}'s definition differs"
+        elif key not in ("definitions", "names", "data_files") and stored.get(key) != value:
+            yield f"the {key.replace('_', ' ')} differs ({stored.get(key)} there, {value} here)"
+    if "names" in stored and "names" in wanted and stored["names"] != wanted["names"]:
+        yield "the names of the states or actions differ, or their order"
+    for path, digest in wanted.get("data_files", {}).items():
+        if stored.get("data_files", {}).get(path, digest) != digest:
+            yield f"{path}, which the environment reads, has changed"
+
+
+class Checkpoints:
+    """Calls `save` every two seconds or so while that is cheap, and as its block ends if that is not by a bug."""
+
+    def __init__(self, save: Callable[[], None] | None) -> None:
+        self._save, self._is_stale = save, False
+
+    def __enter__(self) -> Self:
+        self._due = time.perf_counter() + _CHECKPOINT_SECONDS
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if error is None or isinstance(error, BellmeshError | KeyboardInterrupt):
+            self.flush()
+
+    def changed(self) -> None:
+        self._is_stale = True
+        if time.perf_counter() >= self._due:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._save and self._is_stale:
+            began, self._is_stale = time.perf_counter(), False
+            self._save()
+            now = time.perf_counter()
+            self._due = now + max(_CHECKPOINT_SECONDS, (now - began) / _CHECKPOINT_SHARE)
+
+    def finish(self) -> None:
+        """Save now, and no more."""
+        self.flush()
+        self._save = None
+
+
+def latest_checkpoint(folder: Path) -> tuple[Arrays | None, list[Path]]:
+    """The last sound one, and any later ones that are damaged."""
+    damaged: list[Path] = []
+    for path in (folder / name for name in (_NEXT, CHECKPOINT, _PREVIOUS)):
+        try:
+            if (arrays := read_arrays(path)) is not None:
+                return arrays, damaged
+        except DamagedError:
+            damaged.append(path)
+    return None, damaged
+
+
+def _versions() -> dict[str, str]:
+    packages = {name: importlib.metadata.version(name) for name in ("bellmesh", "numba", "numpy")}
+    return packages | {"python": platform.python_version()}

@@ -1,0 +1,164 @@
+"""Independent seeds of several jobs, run one after another with nothing rebuilt in between."""
+
+import dataclasses
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from bellmesh.agents import state
+from bellmesh.agents.contract.learner import rms_error
+from bellmesh.agents.loop import REGRET, REWARD, STEPS, LoopState, interact
+from bellmesh.core.arrays import Array, Floats, Ints, Seeds, apart
+from bellmesh.core.errors import BellmeshError
+from bellmesh.core.jit.kernels import holding_gil, kernel, specialised
+from bellmesh.envs.environment import Batch, Environment, Session
+from bellmesh.server.runs.job import Job
+
+MEASURES = "total_reward", "regret", "rms_error"
+_ERROR = 2
+# A request to stop is seen, and progress shown, at least this often.
+_LONGEST_CALL = 2**22
+
+
+class Trials:
+    """`marks` are the steps at which each seed is measured, and `truth` the values that passive learners seek."""
+
+    def __init__(self, jobs: Sequence[Job], env: Environment, marks: Ints, truth: Floats | None) -> None:
+        self._jobs, self._env, self._marks, self._truth = jobs, env, np.array(marks), truth
+        self._rig: _Rig | None = None
+        self._stopping, self._finished = threading.Event(), 0
+
+    def prepare(self, job: int) -> None:
+        """Connect and compile."""
+        if self._rig is None or self._rig.job is not self._jobs[job]:
+            self.close()
+            self._rig = _Rig(self._jobs[job], self._env, self._marks, self._truth)
+
+    def run(self, job: int, env_seeds: Seeds, own_seeds: Seeds) -> tuple[Floats, dict[int, str]]:
+        """Each seed's `MEASURES` at each mark, and why any failed. After `stop`, only the first few seeds."""
+        self.prepare(job)
+        assert self._rig
+        table = np.full((len(env_seeds), len(MEASURES), len(self._marks)), np.nan)
+        failures: dict[int, str] = {}
+        for i in range(len(table)):
+            try:
+                if not self._rig.trial(env_seeds[i : i + 1], own_seeds[i : i + 1], table[i], self._stopping):
+                    return table[:i], failures
+            except BellmeshError as error:
+                failures[i] = str(error)
+            self._finished += 1
+        return table, failures
+
+    def pulse(self) -> tuple[int, int] | int:
+        steps = int(self._rig.trail.tally[STEPS]) if self._rig else 0
+        return (self._finished, steps) if self._finished or steps else 0
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def close(self) -> None:
+        rig, self._rig = self._rig, None
+        if rig and rig.session:
+            rig.session.close()
+
+
+class _Rig:
+    """One job's learner and lane. A seed begins by copying back what their arrays first held."""
+
+    trail: LoopState
+    _learner: Any
+    _counters: Seeds | None
+    _blanks: list[tuple[Array, Array]]
+    _run: Any
+
+    def __init__(self, job: Job, env: Environment, marks: Ints, truth: Floats | None) -> None:
+        self.job, self._env, self._marks, self._truth = job, env, marks, truth
+        self.session: Session | None = None
+        self._room, self._is_spoilt = 1, False
+        first, second = (state.shared(self._learner_for(seed)) for seed in (0, 1))
+        self._starts_at_random = any(not np.array_equal(first[name], second[name], equal_nan=True) for name in first)
+        self._assemble(np.zeros(1, np.uint64), 0)
+        # Python is needed at the end of each round if the learner settles, and at each mark if it is passive.
+        self._rounds = set(_round_ends(job, int(marks[-1]))) if state.hooks(self._learner, "settle") else set()
+        stops = {*self._rounds, *range(_LONGEST_CALL, marks[-1], _LONGEST_CALL), int(marks[-1])}
+        self._mark_at = {} if truth is None else {mark: i for i, mark in enumerate(marks.tolist())}
+        self._stops = sorted(stops | self._mark_at.keys())
+
+    def trial(self, env_seed: Seeds, own_seed: Seeds, table: Floats, stopping: threading.Event) -> bool:
+        """Fill in one seed's table. Returns whether it finished."""
+        if self._is_spoilt or self._starts_at_random or self._counters is None:
+            self._assemble(env_seed, int(own_seed[0]))
+        else:
+            for array, blank in self._blanks:
+                array[...] = blank
+            self._counters[0] = env_seed[0]
+        session, trail, restarts, self._is_spoilt = self.session, self.trail, 1, True
+        assert session
+        trail.counters[0], has_grown = own_seed[0], False
+        try:
+            for stop in self._stops:
+                if stopping.is_set():
+                    return False
+                while self._run(
+                    session.engine, session.batch, self._learner, trail, restarts, stop, self._marks, table
+                ):
+                    self._room = max(self._room, int(trail.tally[STEPS]))
+                    self._learner, restarts, has_grown = self._learner.grown(1), 0, True
+                restarts = 0
+                if stop in self._rounds:
+                    state.call(self._learner, "settle")
+                if self._truth is not None and stop in self._mark_at:
+                    table[_ERROR, self._mark_at[stop]] = rms_error(self._learner.estimate(self.job.task), self._truth)
+        except Exception:
+            with self.job.blame(self._learner), session.faults(trail.tally):
+                raise
+        self._is_spoilt = has_grown
+        return True
+
+    def _learner_for(self, seed: int) -> Any:
+        return self.job.agent.build(dataclasses.replace(self.job.task, seed=seed))
+
+    def _assemble(self, env_seed: Seeds, seed: int) -> None:
+        before, self.session = self.session, None
+        if before and self._is_spoilt:
+            before.close()
+        session = self.session = self._env.reopen(None if self._is_spoilt else before, env_seed)
+        self._learner = apart(self._learner_for(seed).grown(self._room))
+        self.trail, self._counters = apart(self.job.trail(session, env_seed)), session.counters
+        parts = session.engine, session.batch, self._learner, self.trail
+        if self._counters is not None:
+            self._blanks = [(array, array.copy()) for array in {id(one): one for one in _writable(parts)}.values()]
+        if before is None:
+            function = holding_gil(_run) if session.needs_gil else _run
+            self._run = specialised(function, *parts, 0, 0, self._marks, np.zeros((1, 1)))
+
+
+def _writable(node: Any) -> Iterator[Array]:
+    if isinstance(node, tuple):
+        for child in node:
+            yield from _writable(child)
+    elif isinstance(node, np.ndarray) and node.flags.writeable:
+        yield node
+
+
+def _round_ends(job: Job, steps: int) -> Iterator[int]:
+    done = 0
+    while done < steps:
+        yield (done := min(steps, done + job.next_round(done)))
+
+
+@kernel
+def _run(
+    engine: Any, batch: Batch, learner: Any, trail: LoopState, restarts: int, stop: int, marks: Ints, table: Floats
+) -> bool:
+    """Go on to step `stop`, noting the totals at the marks on the way. Returns true if the learner has to grow."""
+    for i in range(len(marks)):
+        if trail.tally[STEPS] < min(marks[i], stop):
+            if interact(engine, batch, learner, trail, min(marks[i], stop) - trail.tally[STEPS], restarts):
+                return True
+            restarts = 0
+            if marks[i] <= stop:
+                table[REWARD, i], table[REGRET, i] = trail.earned[REWARD], trail.earned[REGRET]
+    return False

@@ -1,0 +1,179 @@
+"""A worker: one learner and its lanes, run a round at a time."""
+
+import threading
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bellmesh.agents import state
+from bellmesh.agents.loop import EPISODES, MISSES, REGRET, REWARD, STEPS, LoopState, drive
+from bellmesh.core.arrays import Arrays, apart, prefixed, under
+from bellmesh.core.errors import BellmeshError, ConnectionLost, WorkerLost
+from bellmesh.core.streams import Use, spawn
+from bellmesh.envs.environment import Environment, Session
+from bellmesh.server.runs.job import Job
+
+MOST_DIRECT = 8
+"""The changes of more workers than this are pooled on their way to the coordinator."""
+_SLICE_SECONDS = 0.05
+_RETRY_WAITS = (0.0, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4)
+
+
+@dataclass(frozen=True)
+class RoundReport:
+    change: Arrays | None
+    """What was learned, unless the worker holds it for a tree of merges. A lone worker sends its whole state."""
+    own: Arrays
+    """The worker's own state, from which any worker can run its next round."""
+    error: BellmeshError | None = None
+    """What cut the round short. The steps before it are sound."""
+
+
+def totals(own: Arrays) -> dict[str, Any]:
+    """A worker's running totals, from its own state."""
+    tally, earned = own["trail.tally"].tolist(), own["trail.earned"].tolist()
+    counts = {"steps": tally[STEPS], "episodes": tally[EPISODES], "deadline_misses": tally[MISSES]}
+    return counts | {"total_reward": earned[REWARD], "regret": earned[REGRET]}
+
+
+class Worker:
+    def __init__(self, job: Job, env: Environment, index: int) -> None:
+        self._job, self._env, self._index = job, env, index
+        self._learner = apart(job.build())
+        self._session: Session | None = None
+        self._trail: LoopState | None = None
+        self._round: int | None = None
+        self._slice = job.task.lanes
+        self._held: Arrays | None = None
+        self._stopping = threading.Event()
+
+    def prepare(self, own: Arrays | None) -> Arrays:
+        """Connect and compile, without taking a step. Returns an empty change, for compiling the merge."""
+        self._open(own)
+        self._interact(0, 0)
+        return self._change(state.shared(self._learner))
+
+    def run(self, number: int, steps: int, shared: Arrays, own: Arrays | None) -> RoundReport:
+        """Run round `number` from the given state. Asking twice gives the same answer if lanes can be restored."""
+        in_step, self._round = self._round == number, None
+        waits = iter(_RETRY_WAITS)
+        self._learner = state.load(self._learner, shared)
+        goal = steps + (totals(own)["steps"] if own else 0)
+        resume, reached = own, 0
+        error: BellmeshError | None = None
+        while True:
+            try:
+                if not in_step:
+                    self._resume(resume)
+                self._advance(goal)
+                snapshot = self._snapshot()
+                self._round = number + 1
+                break
+            except ConnectionLost as lost:
+                self.close()
+                if self._job.description.restorable:
+                    self._learner = state.load(self._learner, shared)
+                elif self._trail is not None:
+                    resume = self._own({})
+                    if totals(resume)["steps"] > reached:
+                        reached, waits = totals(resume)["steps"], iter(_RETRY_WAITS)
+                in_step, wait = False, next(waits, None)
+                if wait is not None and not self._stopping.wait(wait):
+                    continue
+                error = lost
+            except BellmeshError as fault:
+                error = fault
+            if error and self._trail is None:
+                raise error
+            snapshot = {}
+            break
+        self._held = self._change(shared)
+        return RoundReport(
+            self.hand_over() if self._job.task.workers <= MOST_DIRECT else None, self._own(snapshot), error
+        )
+
+    def hand_over(self) -> Arrays:
+        """The last round's change."""
+        if (change := self._held) is None:
+            raise WorkerLost("A worker was replaced before its change was collected.")
+        self._held = None
+        return change
+
+    def pulse(self) -> int:
+        """From another thread: a number that moves while the work does."""
+        return 0 if self._trail is None else int(self._trail.tally[STEPS])
+
+    def stop(self) -> None:
+        """From another thread: end the round early."""
+        self._stopping.set()
+
+    def close(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            session.close()
+
+    def _open(self, own: Arrays | None) -> None:
+        job = self._job
+        # Lanes that cannot be restored get new seeds, so that they do not repeat their first episodes.
+        done = totals(own)["steps"] if own and not job.description.restorable else 0
+        self._session = self._env.open(spawn(job.seed, Use.ENVIRONMENT, job.task.lanes, self._index, done))
+        if self._trail is None:
+            self._trail = apart(self._new_trail(self._session))
+
+    def _new_trail(self, session: Session) -> LoopState:
+        return self._job.trail(session, spawn(self._job.seed, Use.LEARNER, self._job.task.lanes, self._index))
+
+    def _resume(self, own: Arrays | None) -> None:
+        """Return to a saved state, or with none to the beginning."""
+        if self._session is None or (own is None and self._trail is not None and self._trail.tally.any()):
+            self.close()
+            self._open(own)
+        assert self._session
+        self._trail = apart(self._new_trail(self._session))
+        if own is None:
+            fresh = self._job.build() if state.kept(self._learner) else None
+            self._learner = state.load(self._learner, state.kept(fresh) if fresh else {})
+        else:
+            self._learner = state.load(self._learner, under("kept.", own))
+            for name, array in self._trail.arrays().items():
+                np.copyto(array, own[f"trail.{name}"])
+        if own is not None and "snapshot" in own:
+            with self._session.faults(self._trail.tally):
+                self._session.restore(own["snapshot"].tobytes())
+        else:
+            self._session.batch.lanes[:] = np.arange(self._job.task.lanes)
+            self._interact(0, self._job.task.lanes)
+
+    def _advance(self, goal: int) -> None:
+        """Work in slices, so that a request to stop is seen. Their length does not affect the result."""
+        assert self._trail is not None
+        lanes = self._job.task.lanes
+        while (left := goal - int(self._trail.tally[STEPS])) and not self._stopping.is_set():
+            began = time.perf_counter()
+            if self._interact(min(left, self._slice), 0):
+                self._learner = self._learner.grown(lanes)
+            elif left >= self._slice:
+                rate = min(8.0, _SLICE_SECONDS / (time.perf_counter() - began))
+                self._slice = lanes * max(1, int(self._slice * rate / lanes))
+
+    def _interact(self, steps: int, restarts: int) -> int:
+        assert self._session and self._trail is not None
+        with self._job.blame(self._learner):
+            return drive(self._session, self._learner, self._trail, steps, restarts)
+
+    def _snapshot(self) -> Arrays:
+        assert self._session and self._trail is not None
+        if not self._job.description.restorable:
+            return {}
+        with self._session.faults(self._trail.tally):
+            return {"snapshot": np.frombuffer(self._session.snapshot(), np.uint8)}
+
+    def _own(self, snapshot: Arrays) -> Arrays:
+        assert self._trail is not None
+        arrays = prefixed("kept.", state.kept(self._learner)) | prefixed("trail.", self._trail.arrays())
+        return {name: array.copy() for name, array in arrays.items()} | snapshot
+
+    def _change(self, base: Arrays) -> Arrays:
+        return state.shared(self._learner) if self._job.task.workers == 1 else state.change(self._learner, base)
