@@ -70,6 +70,6 @@ def summarise(error: BaseException) -> str:
     """One line for an exception from a user's code: its type, its text and where it was raised."""
     frames = traceback.extract_tb(error.__traceback__)
     where = f" ({os.path.basename(frames[-1].filename)}, line {frames[-1].lineno})" if frames else ""
-    if frames and frames[-1].filename.endswith(os.path.join("core", "kernels.py")):
+    if frames and frames[-1].filename.endswith(os.path.join("jit", "kernels.py")):
         where = f" ({IN_COMPILED_CODE}: NUMBA_DISABLE_JIT=1 shows the line)"
     return f"{type(error).__name__}: {error}{where}"
