@@ -20,7 +20,7 @@ def test_a_tuple_is_numbered_with_its_last_part_fastest():
         lambda: Discrete(2.5),
         lambda: Discrete(2, start=2**31),
         lambda: Discrete(2, names=("one",)),
-        lambda: Tuple((Discrete(2**20), Discrete(2**20))),
+        lambda: Tuple([Discrete(2)], day=7),
         lambda: Box([0, 1], [1, 0]),
         lambda: Box([np.nan], [1]),
         lambda: Objective(1.5),
