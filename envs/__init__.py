@@ -1,1 +1,1 @@
-"""Environments: sparse models, compiled simulators and Gymnasium."""
+"""Environments: the interface in `environment.py`, and the models, simulators and adapters that implement it."""

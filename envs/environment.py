@@ -16,7 +16,7 @@ from bellmesh.core.arrays import Array, Flags, Floats, Ints, Seeds
 from bellmesh.core.errors import BellmeshError, Divergence, EnvironmentFault, InputError, summarise
 from bellmesh.core.jit.kernels import kernel
 from bellmesh.envs.description import Description, Mode
-from bellmesh.envs.models.model import Model
+from bellmesh.envs.tables.model import Model
 
 OWN_START = -1
 _FEW_ACTIONS = 12

@@ -17,7 +17,6 @@ from bellmesh.envs.adapters.gym_copies import Copies, registered_spec
 from bellmesh.envs.adapters.gym_sessions import GymEnvironment
 from bellmesh.envs.adapters.masks import is_as_shipped, layers
 from bellmesh.envs.environment import Environment
-from bellmesh.envs.models.building import from_transitions
 from bellmesh.envs.models.mdp import MDP
 
 # A table is trusted only where we know that `step` does nothing but sample from it.
@@ -75,7 +74,7 @@ def table_of(env: gym.Env[Any, Any], name: str) -> MDP | None:
     sizes = len(table.initial_state_distrib), int(action.max()) + 1
     if (env.observation_space, env.action_space) != tuple(map(gym.spaces.Discrete, sizes)):
         return None
-    return from_transitions(
+    return MDP.from_transitions(
         *(state, action, next_state, probability, reward),
         terminal=terminal,
         states=sizes[0],

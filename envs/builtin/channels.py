@@ -11,7 +11,7 @@ from bellmesh.core.options import in_range
 from bellmesh.core.spaces import Box, Discrete
 from bellmesh.core.streams import Stream
 from bellmesh.envs.environment import Environment
-from bellmesh.envs.models.from_function import from_function
+from bellmesh.envs.models.mdp import MDP
 from bellmesh.envs.simulator import Layout, SimulatorEnvironment, simulator
 
 _NOBODY = -1
@@ -32,7 +32,7 @@ def channel_allocation(
     network = Network(rows, columns, channels, float(load))
     if not (network.count_states() <= _MOST_LISTED if listed is None else listed):
         return SimulatorEnvironment("channel-allocation", network, {})
-    return from_function(network.outcomes, (_NOBODY, *[0] * network.slots()), name="channel-allocation")
+    return MDP.from_function(network.outcomes, (_NOBODY, *[0] * network.slots()), name="channel-allocation")
 
 
 @simulator

@@ -3,8 +3,8 @@
 import numpy as np
 
 from bellmesh.core.options import in_range
-from bellmesh.envs.models.building import check_size, from_transitions
 from bellmesh.envs.models.mdp import MDP
+from bellmesh.envs.tables.building import check_size
 
 
 def chain(states: int = 5, slip: float = 0.2) -> MDP:
@@ -16,14 +16,16 @@ def chain(states: int = 5, slip: float = 0.2) -> MDP:
     after = np.where(happens == 0, np.minimum(state + 1, states - 1), 0)
     reward = np.where(happens == 0, 10.0 * (state == states - 1), 2.0)
     probability = np.where(happens == action, 1 - slip, slip)
-    return from_transitions(state, action, after, probability, reward, actions=["a", "b"], name="chain", start=0)
+    return MDP.from_transitions(state, action, after, probability, reward, actions=["a", "b"], name="chain", start=0)
 
 
 def double_loop() -> MDP:
     """Two loops of five steps. The easy one pays 1; the other pays 2, but a wrong action leaves it."""
     after = [[1, 5], [2, 2], [3, 3], [4, 4], [0, 0], [0, 6], [0, 7], [0, 8], [0, 0]]
     state, action = np.indices((9, 2))
-    return from_transitions(state, action, after, 1.0, (state == 4) + 2.0 * (state == 8), name="double-loop", start=0)
+    return MDP.from_transitions(
+        state, action, after, 1.0, (state == 4) + 2.0 * (state == 8), name="double-loop", start=0
+    )
 
 
 def riverswim(states: int = 6) -> MDP:
@@ -35,7 +37,7 @@ def riverswim(states: int = 6) -> MDP:
     probability[0, 1], probability[-1, 1] = [0, 0.4, 0.6], [0.4, 0.6, 0]
     reward = 0.005 * ((state == 0) & (action == 0)) + ((state == states - 1) & (action == 1))
     after = np.clip(state + move - 1, 0, states - 1)
-    return from_transitions(
+    return MDP.from_transitions(
         state, action, after, probability, reward, actions=["left", "right"], name="riverswim", start=0
     )
 
@@ -49,7 +51,7 @@ def deep_sea(size: int = 10, seed: int = 0) -> MDP:
     right = np.arange(2) == np.random.default_rng(seed).integers(2, size=row.shape)
     state, last = np.arange(len(row))[:, None], row == size - 1
     after = np.where(last, state, (row + 1) * (row + 2) // 2 + np.maximum(0, column + 2 * right - 1))
-    return from_transitions(
+    return MDP.from_transitions(
         *(state, np.arange(2), after, 1.0, right * ((column == size - 1) - 0.01 / size)),
         terminal=last,
         states=[f"({r}, {c})" for r, c in zip(row.ravel().tolist(), column.ravel().tolist(), strict=True)],
@@ -66,6 +68,6 @@ def bandit(arms: int = 10, means: tuple[float, ...] | None = None, noise: float 
     mean = np.random.default_rng(seed).random(arms) if means is None else np.atleast_1d(means)
     arm, more = np.arange(len(mean))[:, None], {"terminal": True, "name": "bandit", "discount": 1.0}
     if noise is None:
-        return from_transitions(0, arm, 0, np.stack([mean, 1 - mean], axis=1), [1.0, 0.0], **more)  # type: ignore[arg-type]
+        return MDP.from_transitions(0, arm, 0, np.stack([mean, 1 - mean], axis=1), [1.0, 0.0], **more)  # type: ignore[arg-type]
     in_range("noise", noise, 0)
-    return from_transitions(0, arm, 0, 1.0, mean[:, None], noise=noise, **more)  # type: ignore[arg-type]
+    return MDP.from_transitions(0, arm, 0, 1.0, mean[:, None], noise=noise, **more)  # type: ignore[arg-type]

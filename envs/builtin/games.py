@@ -7,8 +7,8 @@ import numpy as np
 
 from bellmesh.core.errors import InputError, unknown
 from bellmesh.core.spaces import Discrete
-from bellmesh.envs.models.building import from_transitions
 from bellmesh.envs.models.games import Game
+from bellmesh.envs.models.mdp import MDP
 
 _MATRICES = {
     "rock-paper-scissors": ("rock paper scissors", [[0, -1, 1], [1, 0, -1], [-1, 1, 0]]),
@@ -47,7 +47,7 @@ def matrix_game(
     }
     state, joint = np.indices((rows + 1, rows * columns))
     names = [*actions.labels(), "nothing"]
-    rules = from_transitions(
+    rules = MDP.from_transitions(
         state, joint, joint // columns, 1.0, own.ravel(), states=names, name="matrix-game", start=rows
     )
     return Game(rules, actions, others, _policy(opponent, columns, chances), np.tile(theirs.ravel(), rows + 1))
@@ -70,7 +70,7 @@ def soccer(opponent: Literal["uniform", "chaser", "q-learning"] = "chaser") -> G
     start[[index[(2, 1), (1, 3), ball] for ball in (0, 1)]] = 0.5
     names = [f"{'*' * (ball == 0)}{a} {'*' * ball}{b}".replace(", ", ",") for a, b, ball in states]
     more: dict[str, Any] = {"states": names, "name": "soccer", "start": start, "discount": 0.9, "step_limit": 100}
-    rules = from_transitions(state, joint, after, 0.5, goal, terminal=goal != 0, **more)
+    rules = MDP.from_transitions(state, joint, after, 0.5, goal, terminal=goal != 0, **more)
     chaser = 0.04 + 0.8 * np.eye(len(moves))[[_chase(*state) for state in states]]
     actions = Discrete(len(moves), names=tuple(_MOVES))
     return Game(rules, actions, actions, _policy(opponent, len(moves), {"chaser": chaser}))

@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 
 from bellmesh.core.options import in_range
-from bellmesh.envs.models.building import check_size, from_arrays
 from bellmesh.envs.models.mdp import MDP
+from bellmesh.envs.tables.building import check_size
 
 
 def garnet(states: int = 100, actions: int = 4, branching: int = 3, noise: float = 0.0, seed: int = 0) -> MDP:
@@ -27,5 +27,5 @@ def garnet(states: int = 100, actions: int = 4, branching: int = 3, noise: float
     probability /= probability.sum(axis=1, keepdims=True)
     first = np.arange(0, pairs * branching + 1, branching, dtype=np.int32)
     matrix = sparse.csr_array((probability.ravel(), successors.ravel(), first), shape=(pairs, states))
-    model = from_arrays(matrix, rng.random((states, actions)), name="garnet")
+    model = MDP.from_arrays(matrix, rng.random((states, actions)), name="garnet")
     return dataclasses.replace(model, noise=np.full(pairs, noise)) if noise else model

@@ -11,9 +11,9 @@ from bellmesh.core.arrays import Flags, Floats, Ints
 from bellmesh.core.errors import InputError
 from bellmesh.core.options import in_range
 from bellmesh.core.spaces import Discrete
-from bellmesh.envs.models.building import check_size, from_transitions
 from bellmesh.envs.models.mdp import MDP
 from bellmesh.envs.models.pomdp import POMDP
+from bellmesh.envs.tables.building import check_size
 
 MOVES = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
 _EXITS = {"+": 1.0, "G": 1.0, "-": -1.0}
@@ -105,7 +105,7 @@ class Cells(Sequence[str]):
         """The model whose arrays broadcast to (state, move, outcome)."""
         state, move = np.arange(len(self))[:, None, None], np.arange(len(MOVES))[:, None]
         spaces: dict[str, Any] = {"states": Discrete(len(self), names=self), "actions": list(MOVES)}
-        return from_transitions(
+        return MDP.from_transitions(
             state, move, next_state, probability, reward, name=name, grid=self.grid, **spaces, **more
         )
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from bellmesh.core.options import in_range
 from bellmesh.core.spaces import Discrete
-from bellmesh.envs.models.building import check_size, from_transitions
+from bellmesh.envs.models.mdp import MDP
 from bellmesh.envs.models.pomdp import POMDP
+from bellmesh.envs.tables.building import check_size
 
 _PUBLISHED = {
     (4, 4): [(3, 1), (2, 1), (1, 3), (1, 0)],
@@ -23,7 +24,7 @@ def tiger(accuracy: float = 0.85) -> POMDP:
     state, action, after = np.indices((2, 3, 2))
     reward = np.where(action == 0, -1.0, np.where(action == state + 1, -100.0, 10.0))
     names: dict[str, Any] = {"states": ["tiger-left", "tiger-right"], "actions": ["listen", "open-left", "open-right"]}
-    model = from_transitions(
+    model = MDP.from_transitions(
         state, action, after, np.where(action == 0, state == after, 0.5), reward, name="tiger", discount=0.95, **names
     )
     sensor = np.full((3, 2, 2), 0.5)
@@ -70,7 +71,7 @@ def rock_sample(size: int = 4, rocks: int = 4, half_distance: float = 20.0, seed
         "start": start,
         "discount": 0.95,
     }
-    model = from_transitions(
+    model = MDP.from_transitions(
         np.arange(count + 1)[:, None], np.arange(len(actions)), after, 1.0, reward, terminal=after == count, **more
     )
     return POMDP.of(model, sensor, ["nothing", "good", "bad"])

@@ -9,8 +9,8 @@ from bellmesh.core.arrays import Floats
 from bellmesh.core.errors import InputError
 from bellmesh.core.options import in_range
 from bellmesh.core.spaces import Discrete
-from bellmesh.envs.models.building import check_size, from_arrays, from_transitions
 from bellmesh.envs.models.mdp import MDP
+from bellmesh.envs.tables.building import check_size
 
 _MAX_INVENTORY = 100_000_000
 
@@ -59,7 +59,7 @@ def inventory(
     after = pairs[pair, 1:] * (lead_time > 0)
     after[:, 0] += left
     place = (capacity + 1) ** np.arange(parts)[::-1]
-    return from_transitions(
+    return MDP.from_transitions(
         *(np.cumsum(order == 0)[pair] - 1, order[pair], np.searchsorted(states @ place, after @ place), probability),
         holding_cost * left + lost_sale_cost * lost + (order_cost * (order > 0) + unit_cost * order)[pair],
         states=len(states) if parts == 1 else [str(tuple(state)) for state in states.tolist()],
@@ -93,7 +93,7 @@ def machine_replacement(
         np.hstack([running_cost * level, running_cost * level, replacement_cost + failure_cost * ~works]),
     )
     state, action, next_state, probability, cost = (column[works | (columns[1] == 1)] for column in columns)
-    return from_transitions(
+    return MDP.from_transitions(
         state,
         action,
         next_state,
@@ -118,7 +118,7 @@ def queue_admission(
     in_range("service", service, 1e-12)
     check_size("queue-admission", capacity, 4 * capacity)
     length, admit, arrives = np.indices((capacity + 1, 2, 2)).reshape(3, -1)[:, :-2]
-    return from_transitions(
+    return MDP.from_transitions(
         *(length, admit, np.where(arrives, length + admit, np.maximum(length - 1, 0))),
         np.where(arrives, arrival, service) / (arrival + service),
         fee * admit * arrives - holding_cost * length,
@@ -140,7 +140,7 @@ def car_rental(cars: int = 20, max_move: int = 5, rent: float = 10.0, move_cost:
     legal = (move <= first) & (-move <= second)
     first, second = np.clip(first - move, 0, cars), np.clip(second + move, 0, cars)
     reward = np.where(legal, rent * (first_rentals[first] + second_rentals[second]) - move_cost * np.abs(move), -np.inf)
-    return from_arrays(
+    return MDP.from_arrays(
         sparse.kron(first_day, second_day, format="csr")[first * (cars + 1) + second],
         reward.reshape((cars + 1) ** 2, -1),
         states=[str(state) for state in itertools.product(range(cars + 1), repeat=2)],

@@ -5,8 +5,8 @@ import numpy as np
 from bellmesh.core.options import in_range
 from bellmesh.core.spaces import Discrete
 from bellmesh.envs.builtin.grids import Cells
-from bellmesh.envs.models.building import check_size, from_transitions
 from bellmesh.envs.models.mdp import MDP
+from bellmesh.envs.tables.building import check_size
 
 
 def gambler(goal: int = 100, heads: float = 0.4) -> MDP:
@@ -18,7 +18,7 @@ def gambler(goal: int = 100, heads: float = 0.4) -> MDP:
         np.arange(1, goal // 2 + 1) <= np.minimum(np.arange(goal), goal - np.arange(goal))[:, None]
     )
     after = capital[:, None] + (stake[:, None] + 1) * np.array([1, -1])
-    return from_transitions(
+    return MDP.from_transitions(
         *(capital[:, None], stake[:, None], after, [heads, 1 - heads], after == goal),
         terminal=after % goal == 0,
         actions=Discrete(goal // 2, start=1),
@@ -58,7 +58,7 @@ def random_walk(states: int = 5, left_reward: float = 0.0) -> MDP:
     check_size("random-walk", states, 2 * states)
     state = np.arange(states)[:, None]
     after = state + np.array([-1, 1])
-    return from_transitions(
+    return MDP.from_transitions(
         *(state, 0, np.clip(after, 0, states - 1), 0.5, (after == states) + left_reward * (after < 0)),
         terminal=(after < 0) | (after == states),
         states=Discrete(states, start=1),

@@ -3,7 +3,7 @@
 import logging
 import re
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 from scipy import sparse
@@ -13,12 +13,10 @@ from bellmesh.core.errors import InputError
 from bellmesh.core.files import read_bytes
 from bellmesh.core.objective import Objective
 from bellmesh.core.spaces import Discrete
-from bellmesh.envs.environment import Environment
 from bellmesh.envs.files.cassandra_grammar import Parsed
-from bellmesh.envs.models.building import SUM_TOLERANCE, check_size, from_transitions
-from bellmesh.envs.models.mdp import MDP
-from bellmesh.envs.models.pomdp import POMDP
 from bellmesh.envs.rewards import first_unsound, why_unsound
+from bellmesh.envs.tables.building import SUM_TOLERANCE, check_size, from_transitions
+from bellmesh.envs.tables.model import Model, ModelWithSensor
 
 _RESERVED = {"uniform", "identity", "reset", "include", "exclude", "reward", "cost", "start", "discount", "values"}
 _RESERVED |= {"states", "actions", "observations", "T", "O", "R", "OO", "the_end"}
@@ -27,7 +25,7 @@ _NO_DISCOUNT = f"discount: {Objective().discount} # The default: this model has 
 _WHOLE_START = "# The likeliest start state; Bellmesh reads these probabilities instead: "
 
 
-def read(path: Path) -> Environment:
+def read(path: Path) -> Model | ModelWithSensor:
     # Only comments hold anything but ASCII, in whatever encoding their authors used.
     text = read_bytes(path).decode("utf-8-sig", errors="backslashreplace")
     parsed = Parsed(path.name, re.sub(rf"(?m)^start: \S+ {_WHOLE_START}", "start: ", text.removeprefix(_NO_DISCOUNT)))
@@ -59,7 +57,7 @@ def read(path: Path) -> Environment:
         start=parsed.start(),
         discount=parsed.discount,
     )
-    return model if sensor is None else POMDP(model, parsed.spaces["observations"], sensor)
+    return model if sensor is None else ModelWithSensor(model, parsed.spaces["observations"], sensor)
 
 
 def _distributions(parsed: Parsed, letter: str) -> tuple[list[Ints], Floats]:
@@ -81,7 +79,7 @@ def _distributions(parsed: Parsed, letter: str) -> tuple[list[Ints], Floats]:
     return cells, probability
 
 
-def write(model: MDP, file: BinaryIO, suffix: str) -> None:
+def write(model: Model, file: BinaryIO, suffix: str) -> None:
     """The format has no endings, so they lead to one more state, `the_end`, which pays 0 for ever."""
     if suffix != ".mdp" or model.description.masked or model.noise is not None:
         raise InputError("Only .mdp can be written, and it has no illegal actions or noisy rewards. Use .npz or .csv.")
@@ -101,7 +99,7 @@ def write(model: MDP, file: BinaryIO, suffix: str) -> None:
         f"T: * : {states[idle]} : {states[idle]} 1.0"
         for idle in sorted({*range(len(states))} - {*model.live_states.tolist()})
     ]
-    target: Any = model.next_state if model.terminal is None else np.where(model.terminal, size, model.next_state)
+    target: Ints = model.next_state if model.terminal is None else np.where(model.terminal, size, model.next_state)
     pair = np.repeat(np.arange(len(model.action)), np.diff(model.first_outcome))
     keys, inverse = np.unique(pair * (size + 1) + target, return_inverse=True)
     chance = np.bincount(inverse, model.probability)
@@ -114,7 +112,7 @@ def write(model: MDP, file: BinaryIO, suffix: str) -> None:
     file.write("\n".join([*lines, ""]).encode())
 
 
-def _start(model: MDP, states: list[str]) -> list[str]:
+def _start(model: Model, states: list[str]) -> list[str]:
     """An MDP in this grammar starts in one state or, with no `start:` line, in any with equal probability."""
     possible = np.flatnonzero(model.start)
     if len(possible) == 1:

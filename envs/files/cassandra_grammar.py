@@ -10,7 +10,7 @@ from bellmesh.core.arrays import Floats
 from bellmesh.core.errors import InputError, unknown
 from bellmesh.core.spaces import Discrete
 from bellmesh.envs.files.assignments import ANY, Assignments
-from bellmesh.envs.models.building import SUM_TOLERANCE
+from bellmesh.envs.tables.building import SUM_TOLERANCE
 
 MAX_PAIRS = 20_000_000
 _TOKEN = re.compile(r"[^\s:]+|:")

@@ -13,9 +13,9 @@ from bellmesh.envs.files.csv_output import names_of, write_csv
 from bellmesh.envs.files.numerals import rounding_of
 from bellmesh.envs.files.sheet import Sheet
 from bellmesh.envs.files.spelling import likely_slips, look_alikes, require_distinct
-from bellmesh.envs.models.building import from_transitions
-from bellmesh.envs.models.mdp import MDP
 from bellmesh.envs.rewards import first_unsound, why_unsound
+from bellmesh.envs.tables.building import from_transitions
+from bellmesh.envs.tables.model import Model
 
 TERMINAL = {"terminal": ("terminated", "is_terminal", "done")}
 PAYMENT = {"reward": ("rewards",), "cost": ("costs",)}
@@ -25,7 +25,7 @@ _RARE = {"reward_sd": (), "start_probability": (), "discount_factor": (), "step_
 _CASE = "case_sensitive"
 
 
-def read(path: Path, case_sensitive: bool | None = None) -> MDP:
+def read(path: Path, case_sensitive: bool | None = None) -> Model:
     """Names that look like slips for each other are refused, unless `case_sensitive` or else the file says so."""
     optional = PAYMENT | TERMINAL | _RARE | {_CASE: ()}
     sheet = Sheet(path, _REQUIRED, optional, numeric=("probability", *PAYMENT, *_RARE))
@@ -105,7 +105,7 @@ def _has_look_alikes(space: Discrete) -> bool:
     return bool(look_alikes(pl.Series(list(space.names or ()), dtype=pl.String)))
 
 
-def write(model: MDP, file: BinaryIO, suffix: str) -> None:
+def write(model: Model, file: BinaryIO, suffix: str) -> None:
     widths = np.diff(model.first_outcome)
     state = np.repeat(model.pair_state, widths)
     rewards = model.outcome_rewards()

@@ -10,8 +10,8 @@ import numpy as np
 from bellmesh.core.arrays import Arrays
 from bellmesh.core.errors import InputError, some, unknown
 from bellmesh.core.spaces import Discrete
-from bellmesh.envs.models.building import MAX_TRANSITIONS, from_arrays, from_transitions
-from bellmesh.envs.models.mdp import MDP
+from bellmesh.envs.tables.building import MAX_TRANSITIONS, from_arrays, from_transitions
+from bellmesh.envs.tables.model import Model
 
 FORMAT = 1
 _MAX_BYTES = 32 * MAX_TRANSITIONS
@@ -32,7 +32,7 @@ _SHARED = (
 _KNOWN = (*_OUTCOMES, "reward", "terminal", "noise", "P", "R", *_CSR, "shape", "format", *_SHARED)
 
 
-def read(path: Path) -> MDP:
+def read(path: Path) -> Model:
     arrays = _load(path)
     for name in arrays.keys() - _KNOWN:
         raise unknown(f"array in {path.name}:", name, _KNOWN)
@@ -56,7 +56,7 @@ def _load(path: Path) -> Arrays:
         ) from None
 
 
-def _build(arrays: Arrays, name: str) -> MDP:
+def _build(arrays: Arrays, name: str) -> Model:
     if arrays.get("version", FORMAT) > FORMAT:
         raise InputError(f"{name} has format {arrays['version']}, from a newer Bellmesh.")
     more: dict[str, Any] = {key: arrays[key].item() for key in ("costs", "discount", "step_limit") if key in arrays}
@@ -84,7 +84,7 @@ def _build(arrays: Arrays, name: str) -> MDP:
     )
 
 
-def write(model: MDP, file: BinaryIO, suffix: str) -> None:
+def write(model: Model, file: BinaryIO, suffix: str) -> None:
     widths = np.diff(model.first_outcome)
     arrays: dict[str, Any] = {
         "version": FORMAT,

@@ -9,7 +9,7 @@ import polars as pl
 
 from bellmesh.core.arrays import Ints
 from bellmesh.envs.files.sheet import Sheet
-from bellmesh.envs.models.mdp import MDP
+from bellmesh.envs.tables.model import Model
 
 _MOST_COMPARED = 10_000
 
@@ -52,7 +52,7 @@ def require_distinct(
     )
 
 
-def likely_slips(model: MDP) -> tuple[str, ...]:
+def likely_slips(model: Model) -> tuple[str, ...]:
     """A note for each state or action that has the rows of just one pair, and is a letter away from another's name.
 
     Such a state must also be one that nothing leads to. The name may be meant, so it is not refused.

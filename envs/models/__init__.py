@@ -1,1 +1,1 @@
-"""Known models: MDPs, POMDPs and Markov games as sparse tables, and their simulators."""
+"""Known models as environments: MDPs, POMDPs and Markov games, with their simulators and variants."""

@@ -14,7 +14,6 @@ from bellmesh.core.spaces import Discrete
 from bellmesh.core.streams import Stream
 from bellmesh.envs.description import Description, Mode
 from bellmesh.envs.environment import Environment, Session
-from bellmesh.envs.models.building import from_transitions
 from bellmesh.envs.models.mdp import MDP
 from bellmesh.envs.models.sampling import TableSimulator
 from bellmesh.envs.rewards import first_unsound, why_unsound
@@ -80,7 +79,7 @@ class Game(Environment):
         pair = np.repeat(np.arange(len(rules.action)), np.diff(rules.first_outcome))
         state, (action, other) = rules.pair_state[pair], np.divmod(rules.action[pair], others)
         start = np.pad(rules.start[:, None], ((0, 0), (others, 0))).ravel()
-        model = from_transitions(
+        model = MDP.from_transitions(
             state * (others + 1) + np.arange(others + 1)[:, None],
             *(action, rules.next_state * (others + 1) + other, rules.probability * self.opponent[state, other]),
             rules.outcome_rewards(),

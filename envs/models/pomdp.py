@@ -15,10 +15,10 @@ from bellmesh.core.spaces import Discrete
 from bellmesh.core.streams import Stream
 from bellmesh.envs.description import Description
 from bellmesh.envs.environment import Environment, Session
-from bellmesh.envs.models.building import SUM_TOLERANCE, from_transitions
 from bellmesh.envs.models.mdp import MDP
 from bellmesh.envs.models.sampling import AliasTable, TableSession, TableSimulator
 from bellmesh.envs.simulator import Layout, simulator
+from bellmesh.envs.tables.building import SUM_TOLERANCE
 
 NOTHING_YET = "(start)"
 _MOST_UNROLLED = 20_000_000
@@ -83,7 +83,7 @@ class POMDP(Environment):
                 f"The horizon times the transitions is past the limit of {_MOST_UNROLLED:,}. Use a discount."
             )
         step, pair = np.arange(horizon)[:, None], np.repeat(np.arange(len(mdp.action)), np.diff(mdp.first_outcome))
-        longer = from_transitions(
+        longer = MDP.from_transitions(
             *(
                 step * states + mdp.pair_state[pair],
                 mdp.action[pair],

@@ -1,6 +1,6 @@
 """The compiled simulator of a transition table: one random draw and one cache line for each step."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,9 +13,7 @@ from bellmesh.core.streams import Stream
 from bellmesh.envs.description import Description
 from bellmesh.envs.environment import Batch, Session
 from bellmesh.envs.simulator import Layout, Simulated, simulator
-
-if TYPE_CHECKING:
-    from bellmesh.envs.models.mdp import MDP
+from bellmesh.envs.tables.model import Model
 
 MAX_TABLE = 2**29
 """The most pairs of state and action, legal or not, that a simulator or a learner's table can have."""
@@ -123,7 +121,7 @@ class TableSimulator(NamedTuple):
         return Layout(Discrete(states), Discrete(self.actions), step_limit=self.step_limit)
 
     @classmethod
-    def of(cls, model: "MDP") -> "TableSimulator":
+    def of(cls, model: Model) -> "TableSimulator":
         actions = model.actions.size
         size = model.states.size * actions
         if size > MAX_TABLE:

@@ -11,16 +11,18 @@ from bellmesh.core import options as option_tools
 from bellmesh.core.errors import InputError
 from bellmesh.core.options import in_range
 from bellmesh.envs.environment import Environment
-from bellmesh.envs.models.building import rebuilt, start_distribution
 from bellmesh.envs.models.mdp import MDP
 from bellmesh.envs.models.pomdp import POMDP
 from bellmesh.envs.models.switching import Switching
+from bellmesh.envs.tables.building import start_distribution, with_actions
 
 _THEN = "then."
 
 
 @dataclasses.dataclass(frozen=True)
 class _Variant:
+    """The options as typed fields, from which they are parsed and checked."""
+
     start: str | None = None
     fully_observed: bool = False
     shuffle_actions: bool = False
@@ -33,12 +35,17 @@ VARIANT_OPTIONS = tuple(option_tools.parameters(_Variant))
 
 
 def vary(
-    make: Callable[[dict[str, Any]], Environment],
-    options: dict[str, Any],
+    make: Callable[[dict[str, object]], Environment],
+    options: dict[str, object],
     own: Collection[str],
-    resolve: Callable[[Any], Environment],
+    resolve: Callable[[object], Environment],
 ) -> Environment:
-    """`make` builds the environment from its own options, and `resolve` builds any other from its name."""
+    """Make an environment, and apply those of `options` that ask for a variant of it.
+
+    `make` builds the environment from the remaining options, and `resolve` builds any other from its name. `own` lists
+    the environment's own options, which win over a variant's of the same name. An option `then.x` gives `x` its value
+    in the model that is switched to.
+    """
     ours = {key: value for key, value in options.items() if key.replace("-", "_") in VARIANT_OPTIONS and key not in own}
     later = {key.removeprefix(_THEN): value for key, value in options.items() if key.startswith(_THEN)}
     rest = {key: value for key, value in options.items() if key not in ours and not key.startswith(_THEN)}
@@ -80,6 +87,7 @@ def vary(
 
 
 def _model(env: Environment) -> MDP:
+    """The MDP that an environment is, or that a POMDP hides."""
     model = env.mdp if isinstance(env, POMDP) else env
     if not isinstance(model, MDP):
         raise InputError(f"{env.description.name} is not a model, so it takes none of {', '.join(VARIANT_OPTIONS)}.")
@@ -87,6 +95,7 @@ def _model(env: Environment) -> MDP:
 
 
 def _starting(model: MDP, name: str | None) -> MDP:
+    """The model with every episode starting in the state of that name, if one is given."""
     if name is None:
         return model
     state = model.states.index(name, "start state")
@@ -94,6 +103,6 @@ def _starting(model: MDP, name: str | None) -> MDP:
 
 
 def _shuffled(model: MDP, rng: np.random.Generator) -> MDP:
-    """Each state's legal actions trade their effects at random."""
+    """The model with the effects of each state's legal actions permuted at random."""
     order = np.lexsort((rng.random(len(model.action)), model.pair_state))
-    return dataclasses.replace(rebuilt(model, model.action[order]), grid=None)
+    return dataclasses.replace(with_actions(model, model.action[order]), grid=None)

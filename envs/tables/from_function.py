@@ -4,23 +4,30 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from bellmesh.core.arrays import Ints
 from bellmesh.core.errors import BellmeshError, InputError, summarise
 from bellmesh.core.spaces import Discrete
-from bellmesh.envs.models.building import from_transitions
-from bellmesh.envs.models.mdp import MDP
+from bellmesh.envs.tables.building import from_transitions
+from bellmesh.envs.tables.model import Model
 
 Outcomes = Callable[[Any], Iterable[tuple[Any, ...]]]
 
 
 def from_function(
-    outcomes: Outcomes, start: Any, *, max_states: int = 1_000_000, name: str = "model", **more: Any
-) -> MDP:
-    """Explore from `start`, which is a state or a dict of their probabilities.
-
-    `outcomes(state)` yields (action, next_state, probability, reward), and optionally `terminal` after
-    those. States and actions may be anything hashable. `more` is as for `from_transitions`.
-    """
+    outcomes: Outcomes,
+    start: object,
+    max_states: int,
+    *,
+    noise: ArrayLike | None,
+    name: str,
+    costs: bool,
+    discount: float | None,
+    step_limit: float | None,
+    grid: Ints | None,
+) -> Model:
+    """The table behind `MDP.from_function`, which explains the arguments. The search is breadth-first."""
     starts = dict(start) if isinstance(start, Mapping) else {start: 1.0}
     index: dict[Hashable, int] = {state: number for number, state in enumerate(starts)}
     actions: dict[Hashable, int] = {}
@@ -70,11 +77,15 @@ def from_function(
         actions=action_space,
         name=name,
         start=distribution,
-        **more,
+        noise=noise,
+        costs=costs,
+        discount=discount,
+        step_limit=step_limit,
+        grid=grid,
     )
 
 
-def _space(items: list[Any]) -> tuple[Any, Discrete]:
+def _space(items: list[Any]) -> tuple[Ints, Discrete]:
     """Each item's index and their space. Numbers and tuples of them are sorted; others stay as they were found."""
     order = list(range(len(items)))
     if all(isinstance(item, int | float) for item in items) or all(

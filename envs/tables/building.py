@@ -1,7 +1,8 @@
-"""Building a checked model from arrays."""
+"""Building a transition table from arrays, with every check that compiled code will rely on."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,8 +12,11 @@ from bellmesh.core.errors import InputError, some
 from bellmesh.core.objective import Objective
 from bellmesh.core.options import count_of
 from bellmesh.core.spaces import Discrete
-from bellmesh.envs.models.mdp import MDP
 from bellmesh.envs.rewards import first_unsound, why_unsound
+from bellmesh.envs.tables.model import Model
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 MAX_STATES = 200_000_000
 MAX_TRANSITIONS = 1_000_000_000
@@ -22,7 +26,19 @@ _OF_OUTCOMES = ("next_state", "probability", "outcome_reward", "terminal")
 _EPSILON = np.finfo(float).eps
 _WORTH_A_NOTE = 1e-12
 
-Names = Discrete | Sequence[str] | int | None
+M = TypeVar("M", bound=Model)
+Names: TypeAlias = Discrete | Sequence[str] | int | None
+"""The states or the actions: a space, their names, their count, or None to count them from the arrays."""
+Matrix: TypeAlias = "ArrayLike | sparse.sparray | sparse.spmatrix"
+
+
+class Details(TypedDict, total=False):
+    """The keywords that every builder takes. `MDP.from_transitions` explains them."""
+
+    start: ArrayLike | None
+    discount: float | None
+    step_limit: float | None
+    grid: Ints | None
 
 
 def check_size(name: str, states: float, transitions: float) -> None:
@@ -32,9 +48,9 @@ def check_size(name: str, states: float, transitions: float) -> None:
             raise InputError(f"{name} would have {int(size):,} {what}; the limit is {limit:,}.")
 
 
-def rounding_allowed(slack: Any) -> Any:
+def rounding_allowed(slack: Floats | float) -> Floats:
     """How far probabilities may miss a sum of 1, given how far they can have been rounded in all."""
-    return np.clip(slack, SUM_TOLERANCE, _MOST_ROUNDING)
+    return np.asarray(np.clip(slack, SUM_TOLERANCE, _MOST_ROUNDING))
 
 
 def from_transitions(
@@ -52,19 +68,14 @@ def from_transitions(
     costs: bool = False,
     slack: Callable[[], Floats] | None = None,
     locate: Callable[[int], str] | None = None,
-    **more: Any,
-) -> MDP:
-    """Build a model from arrays that broadcast to one entry for each outcome, in any order.
+    **details: Unpack[Details],
+) -> Model:
+    """The table behind `MDP.from_transitions`, which explains the arguments.
 
-    A pair of state and action with no entry is illegal. `terminal` marks outcomes that end the episode,
-    `noise` is the standard deviation of a pair's reward, and with `costs` the rewards are costs.
-    `states` and `actions` are counts or names. `more` may hold `start` (a state's index, or a probability
-    for each; by default uniform), `discount` and `step_limit`.
-
-    For readers of files: `slack` gives how far each probability may have been rounded, and `locate` names the
-    line of an entry.
+    Two more serve readers of files: `slack` gives how far each probability may have been rounded, and `locate` names
+    the line of an entry.
     """
-    given: dict[str, Any] = {"state": state, "action": action, "next_state": next_state, "probability": probability}
+    given: dict[str, object] = {"state": state, "action": action, "next_state": next_state, "probability": probability}
     given |= {"reward": reward, "terminal": terminal, "noise": noise}
     present = {key: _numbers(value, key) for key, value in given.items() if value is not None}
     try:
@@ -84,7 +95,7 @@ def from_transitions(
         row, columns = row[order], {key: column[order] for key, column in columns.items()}
     first_outcome = np.concatenate([[0], np.flatnonzero(row[1:] != row[:-1]) + 1, [len(row)]])
     pair_state, pair_action = np.divmod(row[first_outcome[:-1]], action_space.size)
-    draft = MDP(
+    draft = Model(
         name,
         state_space,
         action_space,
@@ -101,49 +112,54 @@ def from_transitions(
         costs=costs,
     )
     where = None if locate is None else lambda i: locate(i if order is None else int(order[i]))
-    return _finish(draft, slack and (lambda: slack() if order is None else slack()[order]), where, **more)
+    return _finish(draft, slack and (lambda: slack() if order is None else slack()[order]), where, **details)
 
 
 def from_arrays(
-    P: Any,
-    R: Any,
+    P: Matrix,
+    R: Matrix,
     *,
     states: Names = None,
     actions: Names = None,
     name: str = "model",
     costs: bool = False,
-    **more: Any,
-) -> MDP:
-    """Build a model from `P`, sparse with row `s * A + a` or dense (S, A, S), and `R` of shape (S, A).
-
-    An action is illegal where its row of `P` is empty or its reward is -inf (its cost +inf). `R` may be sparse,
-    and may instead have a reward for each transition, in either layout of `P`. `more` is as for `from_transitions`.
-
-    The arrays of a CSR matrix with 32-bit indices are shared, not copied: do not change them afterwards.
-    """
+    **details: Unpack[Details],
+) -> Model:
+    """The table behind `MDP.from_arrays`, which explains the arguments."""
     from scipy import sparse
 
-    P, R = (one if sparse.issparse(one) else _numbers(one, what) for one, what in ((P, "P"), (R, "R")))
-    size = P.shape[-1] if P.ndim else 0
-    width = int(np.prod(P.shape[:-1])) // max(1, size)
+    moves, pays = _numbers_or_sparse(P, "P"), _numbers_or_sparse(R, "R")
+    size = moves.shape[-1] if moves.ndim else 0
+    width = int(np.prod(moves.shape[:-1])) // max(1, size)
     layouts = (size, width, size), (size * width, size)
-    if not width or P.shape not in layouts[: 1 + sparse.issparse(P)] or R.shape not in ((size, width), *layouts):
+    if (
+        not width
+        or moves.shape not in layouts[: 1 + sparse.issparse(moves)]
+        or pays.shape not in ((size, width), *layouts)
+    ):
         raise InputError(
             "P must be (S, A, S) or sparse (S * A, S), and R (S, A) or of either of those shapes, "
-            f"not {P.shape} and {R.shape}."
+            f"not {moves.shape} and {pays.shape}."
         )
-    matrix = _matrix(P, "P", layouts[1])
+    matrix = _matrix(moves, "P", layouts[1])
     check_size(name, size, matrix.nnz)
     if not matrix.data.all():
         matrix = matrix.copy()
         matrix.eliminate_zeros()
-    if R.shape != (size, width):
+    if pays.shape != (size, width):
         row = np.repeat(np.arange(size * width), np.diff(matrix.indptr))
-        paid = _matrix(R, "R", layouts[1]) if sparse.issparse(R) else R.reshape(layouts[1])
-        more |= {"states": _sized(states, size, "state"), "actions": _sized(actions, width, "action")}
-        outcomes = matrix.indices, matrix.data, paid[row, matrix.indices] if len(row) else 0
-        return from_transitions(*np.divmod(row, width), *outcomes, name=name, costs=costs, **more)
-    rewards = (_matrix(R, "R", R.shape).toarray() if sparse.issparse(R) else R).astype(np.float64, copy=False)
+        paid = _matrix(pays, "R", layouts[1]) if sparse.issparse(pays) else pays.reshape(layouts[1])
+        return from_transitions(
+            *(row // width, row % width, matrix.indices, matrix.data, paid[row, matrix.indices] if len(row) else 0),
+            states=_sized(states, size, "state"),
+            actions=_sized(actions, width, "action"),
+            name=name,
+            costs=costs,
+            **details,
+        )
+    rewards = (_matrix(pays, "R", pays.shape).toarray() if sparse.issparse(pays) else pays).astype(
+        np.float64, copy=False
+    )
     reward = -rewards.ravel() if costs else rewards.ravel()
     legal = (matrix.indptr[1:] > matrix.indptr[:-1]) & (reward != -np.inf)
     action = np.tile(np.arange(width, dtype=np.int32), size)
@@ -153,7 +169,7 @@ def from_arrays(
         first_pair[1:] = np.cumsum(legal.reshape(size, width).sum(axis=1))
     if not matrix.nnz:
         raise InputError(f"{name} has no transitions.")
-    draft = MDP(
+    draft = Model(
         name,
         _sized(states, size, "state"),
         _sized(actions, width, "action"),
@@ -166,24 +182,24 @@ def from_arrays(
         start=np.zeros(0),
         costs=costs,
     )
-    return _finish(draft, None, None, **more)
+    return _finish(draft, None, None, **details)
 
 
-def rebuilt(model: MDP, action: Ints) -> MDP:
-    """The model with each pair given another action, which must stay distinct within a state."""
+def with_actions(model: M, action: Ints) -> M:
+    """The model with each pair relabelled by its entry in `action`. A state's actions must stay distinct."""
     order = np.lexsort((action, model.pair_state))
     widths = np.diff(model.first_outcome)[order]
     first = np.concatenate([[0], np.cumsum(widths)])
     outcomes = np.repeat(model.first_outcome[order] - first[:-1], widths) + np.arange(first[-1])
-    fields: dict[str, Any] = model.__getstate__() | {"action": action}
+    fields = model.__getstate__() | {"action": action}
     for keys, index in ((("action", "reward", "noise"), order), (_OF_OUTCOMES, outcomes)):
         fields |= {key: fields[key][index] for key in keys if fields[key] is not None}
     fields["first_outcome"] = first
-    return MDP(**fields)
+    return type(model)(**fields)
 
 
 def _finish(
-    draft: MDP,
+    draft: Model,
     slack: Callable[[], Floats] | None,
     locate: Callable[[int], str] | None,
     *,
@@ -191,14 +207,14 @@ def _finish(
     discount: float | None = None,
     step_limit: float | None = None,
     grid: Ints | None = None,
-) -> MDP:
+) -> Model:
     """Check a draft whose indices are in range, and make each pair's probabilities sum to 1.
 
     A draft has its noise for each outcome, where a model has it for each pair.
     """
     first, probability = draft.first_outcome, draft.probability
 
-    def refuse(outcome: Any, problem: str) -> InputError:
+    def refuse(outcome: int | np.integer, problem: str) -> InputError:
         pair = int(np.searchsorted(first, outcome, side="right")) - 1
         state = draft.states.label(int(np.searchsorted(draft.first_pair, pair, side="right")) - 1)
         place = locate(int(outcome)) if locate else draft.name
@@ -227,7 +243,7 @@ def _finish(
         if (wrong := error > allowed).any():
             bad = np.argmax(wrong)
             problem, repeat = f"the probabilities sum to {sums[bad]:.10g}, not 1", None
-            if locate and sums[bad] > 1 and (repeat := _repeat(draft, int(bad))):
+            if locate and sums[bad] > 1 and (repeat := _repeated_outcome(draft, int(bad))):
                 problem += f". It seems to be given again in {locate(repeat[1])}"
             raise refuse(repeat[0] if repeat else first[bad], problem)
         probability = changes["probability"] = probability / np.repeat(sums, np.diff(first))
@@ -268,10 +284,10 @@ def _finish(
         raise InputError(f"{draft.name}: the grid must be a matrix of states.")
     changes |= {"start": start_distribution(start, has_action, draft), "step_limit": step_limit, "grid": grid}
     changes["objective"] = None if discount is None else Objective(discount)
-    return _without_impossible(MDP(**draft.__getstate__() | changes))
+    return _without_impossible(dataclasses.replace(draft, **changes))
 
 
-def _repeat(draft: MDP, pair: int) -> tuple[int, int] | None:
+def _repeated_outcome(draft: Model, pair: int) -> tuple[int, int] | None:
     """For a pair whose probabilities sum to more than 1, an outcome and a later one that seems to give it again.
 
     That is where a whole distribution is followed by more, or else where a next state comes twice.
@@ -292,7 +308,8 @@ def _repeat(draft: MDP, pair: int) -> tuple[int, int] | None:
     return twice[0] if twice else None
 
 
-def _without_impossible(model: MDP) -> MDP:
+def _without_impossible(model: Model) -> Model:
+    """The model without its outcomes of probability 0."""
     possible = model.probability > 0
     if possible.all():
         return model
@@ -301,10 +318,14 @@ def _without_impossible(model: MDP) -> MDP:
         if fields[key] is not None:
             fields[key] = fields[key][possible]
     fields["first_outcome"] = np.concatenate([[0], np.cumsum(possible)])[model.first_outcome]
-    return MDP(**fields)
+    return Model(**fields)
 
 
-def start_distribution(start: ArrayLike | None, has_action: Flags, model: MDP) -> Floats:
+def start_distribution(start: ArrayLike | None, has_action: Flags, model: Model) -> Floats:
+    """A probability for each state, from a state's index or from probabilities, which are checked.
+
+    With no `start`, it is uniform over the states that have an action.
+    """
     size = len(has_action)
     weights = has_action / np.count_nonzero(has_action) if start is None else _numbers(start, "start")
     if weights.ndim == 0:
@@ -316,7 +337,7 @@ def start_distribution(start: ArrayLike | None, has_action: Flags, model: MDP) -
     return np.asarray(weights / weights.sum())
 
 
-def _numbers(value: Any, what: str) -> Array:
+def _numbers(value: object, what: str) -> Array:
     try:
         array = np.asarray(value)
     except ValueError:
@@ -326,8 +347,14 @@ def _numbers(value: Any, what: str) -> Array:
     return array
 
 
-def _matrix(value: Any, what: str, shape: tuple[int, ...]) -> Any:
-    """As a CSR matrix whose indices are in range."""
+def _numbers_or_sparse(value: Matrix, what: str) -> Any:
+    from scipy import sparse
+
+    return value if sparse.issparse(value) else _numbers(value, what)
+
+
+def _matrix(value: "Array | sparse.sparray", what: str, shape: tuple[int, ...]) -> "sparse.csr_array":
+    """The value as a CSR matrix of this shape, checked to have its indices in range."""
     from scipy import sparse
 
     try:
@@ -340,6 +367,7 @@ def _matrix(value: Any, what: str, shape: tuple[int, ...]) -> Any:
 
 
 def _space(given: Names, what: str, name: str, *columns: Array) -> Discrete:
+    """The space of the states or actions, checked to hold every index in `columns`."""
     if any(column.dtype.kind == "f" and not (column == np.floor(column)).all() for column in columns):
         raise InputError(f"{name}: every {what} must be a whole number.")
     low, high = min(column.min() for column in columns), max(column.max() for column in columns)
@@ -351,6 +379,7 @@ def _space(given: Names, what: str, name: str, *columns: Array) -> Discrete:
 
 
 def _sized(given: Names, size: int, what: str) -> Discrete:
+    """The space of the states or actions, checked to have `size` members."""
     space = _as_space(size if given is None else given, what)
     if space.size != size:
         raise InputError(f"The arrays have {size} {what}s, but {space.size} were named.")
