@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n bellmesh/proto/environment.proto\x12\x0b\x62\x65llmesh.v1\"\x11\n\x0f\x44\x65scribeRequest\"\xc9\x02\n\x0b\x44\x65scription\x12\x0c\n\x04name\x18\x01 \x01(\t\x12(\n\x0cobservations\x18\x02 \x01(\x0b\x32\x12.bellmesh.v1.Space\x12#\n\x07\x61\x63tions\x18\x03 \x01(\x0b\x32\x12.bellmesh.v1.Space\x12\x0f\n\x07offline\x18\x04 \x01(\x08\x12\x11\n\tmax_lanes\x18\x05 \x01(\r\x12\x0e\n\x06masked\x18\x06 \x01(\x08\x12\x17\n\x0fsettable_states\x18\x07 \x01(\r\x12\x12\n\nrestorable\x18\x08 \x01(\x08\x12)\n\tobjective\x18\t \x01(\x0b\x32\x16.bellmesh.v1.Objective\x12\r\n\x05\x63osts\x18\n \x01(\x08\x12\x0c\n\x04\x66\x61st\x18\x0b \x01(\x08\x12\x10\n\x08identity\x18\x0c \x01(\t\x12\x0e\n\x06hidden\x18\r \x01(\x08\x12\x12\n\ndefinition\x18\x0e \x01(\t\"?\n\tObjective\x12\x10\n\x08\x64iscount\x18\x01 \x01(\x01\x12\x0f\n\x07horizon\x18\x02 \x01(\r\x12\x0f\n\x07\x61verage\x18\x03 \x01(\x08\"\x80\x01\n\x05Space\x12)\n\x08\x64iscrete\x18\x01 \x01(\x0b\x32\x15.bellmesh.v1.DiscreteH\x00\x12#\n\x05tuple\x18\x02 \x01(\x0b\x32\x12.bellmesh.v1.TupleH\x00\x12\x1f\n\x03\x62ox\x18\x03 \x01(\x0b\x32\x10.bellmesh.v1.BoxH\x00\x42\x06\n\x04kind\"6\n\x08\x44iscrete\x12\x0c\n\x04size\x18\x01 \x01(\r\x12\r\n\x05start\x18\x02 \x01(\x11\x12\r\n\x05names\x18\x03 \x03(\t\"-\n\x05Tuple\x12$\n\x05parts\x18\x01 \x03(\x0b\x32\x15.bellmesh.v1.Discrete\" \n\x03\x42ox\x12\x0b\n\x03low\x18\x01 \x03(\x01\x12\x0c\n\x04high\x18\x02 \x03(\x01\"\xd7\x01\n\x0eSessionRequest\x12!\n\x04open\x18\x01 \x01(\x0b\x32\x11.bellmesh.v1.OpenH\x00\x12#\n\x05reset\x18\x02 \x01(\x0b\x32\x12.bellmesh.v1.ResetH\x00\x12!\n\x04step\x18\x03 \x01(\x0b\x32\x11.bellmesh.v1.StepH\x00\x12)\n\x08snapshot\x18\x04 \x01(\x0b\x32\x15.bellmesh.v1.SnapshotH\x00\x12\'\n\x07restore\x18\x05 \x01(\x0b\x32\x14.bellmesh.v1.RestoreH\x00\x42\x06\n\x04kind\"\x15\n\x04Open\x12\r\n\x05seeds\x18\x01 \x03(\x06\"&\n\x05Reset\x12\r\n\x05lanes\x18\x01 \x01(\x0c\x12\x0e\n\x06states\x18\x02 \x01(\x0c\"\x17\n\x04Step\x12\x0f\n\x07\x61\x63tions\x18\x01 \x01(\x0c\"\n\n\x08Snapshot\"\x1b\n\x07Restore\x12\x10\n\x08snapshot\x18\x01 \x01(\x0c\"}\n\x0cSessionReply\x12\x14\n\x0cobservations\x18\x01 \x01(\x0c\x12\r\n\x05legal\x18\x02 \x01(\x0c\x12\x0f\n\x07rewards\x18\x03 \x01(\x0c\x12\x12\n\nterminated\x18\x04 \x01(\x0c\x12\x11\n\ttruncated\x18\x05 \x01(\x0c\x12\x10\n\x08snapshot\x18\x06 \x01(\x0c\x32\x98\x01\n\x0b\x45nvironment\x12\x42\n\x08\x44\x65scribe\x12\x1c.bellmesh.v1.DescribeRequest\x1a\x18.bellmesh.v1.Description\x12\x45\n\x07Session\x12\x1b.bellmesh.v1.SessionRequest\x1a\x19.bellmesh.v1.SessionReply(\x01\x30\x01\x42\x1aP\x01Z\x16\x62\x65llmesh/v1;bellmeshv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n bellmesh/proto/environment.proto\x12\x0b\x62\x65llmesh.v1\"\x11\n\x0f\x44\x65scribeRequest\"\xc9\x02\n\x0b\x44\x65scription\x12\x0c\n\x04name\x18\x01 \x01(\t\x12(\n\x0cobservations\x18\x02 \x01(\x0b\x32\x12.bellmesh.v1.Space\x12#\n\x07\x61\x63tions\x18\x03 \x01(\x0b\x32\x12.bellmesh.v1.Space\x12\x0f\n\x07offline\x18\x04 \x01(\x08\x12\x11\n\tmax_lanes\x18\x05 \x01(\r\x12\x0e\n\x06masked\x18\x06 \x01(\x08\x12\x17\n\x0fsettable_states\x18\x07 \x01(\r\x12\x12\n\nrestorable\x18\x08 \x01(\x08\x12)\n\tobjective\x18\t \x01(\x0b\x32\x16.bellmesh.v1.Objective\x12\r\n\x05\x63osts\x18\n \x01(\x08\x12\x0c\n\x04\x66\x61st\x18\x0b \x01(\x08\x12\x10\n\x08identity\x18\x0c \x01(\t\x12\x0e\n\x06hidden\x18\r \x01(\x08\x12\x12\n\ndefinition\x18\x0e \x01(\t\"?\n\tObjective\x12\x10\n\x08\x64iscount\x18\x01 \x01(\x01\x12\x0f\n\x07horizon\x18\x02 \x01(\r\x12\x0f\n\x07\x61verage\x18\x03 \x01(\x08\"\x94\x01\n\x05Space\x12)\n\x08\x64iscrete\x18\x01 \x01(\x0b\x32\x15.bellmesh.v1.DiscreteH\x00\x12#\n\x05tuple\x18\x02 \x01(\x0b\x32\x12.bellmesh.v1.TupleH\x00\x12\x1f\n\x03\x62ox\x18\x03 \x01(\x0b\x32\x10.bellmesh.v1.BoxH\x00\x12\x12\n\npart_names\x18\x04 \x03(\tB\x06\n\x04kind\"6\n\x08\x44iscrete\x12\x0c\n\x04size\x18\x01 \x01(\r\x12\r\n\x05start\x18\x02 \x01(\x11\x12\r\n\x05names\x18\x03 \x03(\t\"-\n\x05Tuple\x12$\n\x05parts\x18\x01 \x03(\x0b\x32\x15.bellmesh.v1.Discrete\" \n\x03\x42ox\x12\x0b\n\x03low\x18\x01 \x03(\x01\x12\x0c\n\x04high\x18\x02 \x03(\x01\"\xd7\x01\n\x0eSessionRequest\x12!\n\x04open\x18\x01 \x01(\x0b\x32\x11.bellmesh.v1.OpenH\x00\x12#\n\x05reset\x18\x02 \x01(\x0b\x32\x12.bellmesh.v1.ResetH\x00\x12!\n\x04step\x18\x03 \x01(\x0b\x32\x11.bellmesh.v1.StepH\x00\x12)\n\x08snapshot\x18\x04 \x01(\x0b\x32\x15.bellmesh.v1.SnapshotH\x00\x12\'\n\x07restore\x18\x05 \x01(\x0b\x32\x14.bellmesh.v1.RestoreH\x00\x42\x06\n\x04kind\"\x15\n\x04Open\x12\r\n\x05seeds\x18\x01 \x03(\x06\"&\n\x05Reset\x12\r\n\x05lanes\x18\x01 \x01(\x0c\x12\x0e\n\x06states\x18\x02 \x01(\x0c\"\x17\n\x04Step\x12\x0f\n\x07\x61\x63tions\x18\x01 \x01(\x0c\"\n\n\x08Snapshot\"\x1b\n\x07Restore\x12\x10\n\x08snapshot\x18\x01 \x01(\x0c\"}\n\x0cSessionReply\x12\x14\n\x0cobservations\x18\x01 \x01(\x0c\x12\r\n\x05legal\x18\x02 \x01(\x0c\x12\x0f\n\x07rewards\x18\x03 \x01(\x0c\x12\x12\n\nterminated\x18\x04 \x01(\x0c\x12\x11\n\ttruncated\x18\x05 \x01(\x0c\x12\x10\n\x08snapshot\x18\x06 \x01(\x0c\x32\x98\x01\n\x0b\x45nvironment\x12\x42\n\x08\x44\x65scribe\x12\x1c.bellmesh.v1.DescribeRequest\x1a\x18.bellmesh.v1.Description\x12\x45\n\x07Session\x12\x1b.bellmesh.v1.SessionRequest\x1a\x19.bellmesh.v1.SessionReply(\x01\x30\x01\x42\x1aP\x01Z\x16\x62\x65llmesh/v1;bellmeshv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,27 +39,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_OBJECTIVE']._serialized_start=400
   _globals['_OBJECTIVE']._serialized_end=463
   _globals['_SPACE']._serialized_start=466
-  _globals['_SPACE']._serialized_end=594
-  _globals['_DISCRETE']._serialized_start=596
-  _globals['_DISCRETE']._serialized_end=650
-  _globals['_TUPLE']._serialized_start=652
-  _globals['_TUPLE']._serialized_end=697
-  _globals['_BOX']._serialized_start=699
-  _globals['_BOX']._serialized_end=731
-  _globals['_SESSIONREQUEST']._serialized_start=734
-  _globals['_SESSIONREQUEST']._serialized_end=949
-  _globals['_OPEN']._serialized_start=951
-  _globals['_OPEN']._serialized_end=972
-  _globals['_RESET']._serialized_start=974
-  _globals['_RESET']._serialized_end=1012
-  _globals['_STEP']._serialized_start=1014
-  _globals['_STEP']._serialized_end=1037
-  _globals['_SNAPSHOT']._serialized_start=1039
-  _globals['_SNAPSHOT']._serialized_end=1049
-  _globals['_RESTORE']._serialized_start=1051
-  _globals['_RESTORE']._serialized_end=1078
-  _globals['_SESSIONREPLY']._serialized_start=1080
-  _globals['_SESSIONREPLY']._serialized_end=1205
-  _globals['_ENVIRONMENT']._serialized_start=1208
-  _globals['_ENVIRONMENT']._serialized_end=1360
+  _globals['_SPACE']._serialized_end=614
+  _globals['_DISCRETE']._serialized_start=616
+  _globals['_DISCRETE']._serialized_end=670
+  _globals['_TUPLE']._serialized_start=672
+  _globals['_TUPLE']._serialized_end=717
+  _globals['_BOX']._serialized_start=719
+  _globals['_BOX']._serialized_end=751
+  _globals['_SESSIONREQUEST']._serialized_start=754
+  _globals['_SESSIONREQUEST']._serialized_end=969
+  _globals['_OPEN']._serialized_start=971
+  _globals['_OPEN']._serialized_end=992
+  _globals['_RESET']._serialized_start=994
+  _globals['_RESET']._serialized_end=1032
+  _globals['_STEP']._serialized_start=1034
+  _globals['_STEP']._serialized_end=1057
+  _globals['_SNAPSHOT']._serialized_start=1059
+  _globals['_SNAPSHOT']._serialized_end=1069
+  _globals['_RESTORE']._serialized_start=1071
+  _globals['_RESTORE']._serialized_end=1098
+  _globals['_SESSIONREPLY']._serialized_start=1100
+  _globals['_SESSIONREPLY']._serialized_end=1225
+  _globals['_ENVIRONMENT']._serialized_start=1228
+  _globals['_ENVIRONMENT']._serialized_end=1380
 # @@protoc_insertion_point(module_scope)

@@ -53,14 +53,16 @@ class Objective(_message.Message):
     def __init__(self, discount: _Optional[float] = ..., horizon: _Optional[int] = ..., average: _Optional[bool] = ...) -> None: ...
 
 class Space(_message.Message):
-    __slots__ = ("discrete", "tuple", "box")
+    __slots__ = ("discrete", "tuple", "box", "part_names")
     DISCRETE_FIELD_NUMBER: _ClassVar[int]
     TUPLE_FIELD_NUMBER: _ClassVar[int]
     BOX_FIELD_NUMBER: _ClassVar[int]
+    PART_NAMES_FIELD_NUMBER: _ClassVar[int]
     discrete: Discrete
     tuple: Tuple
     box: Box
-    def __init__(self, discrete: _Optional[_Union[Discrete, _Mapping]] = ..., tuple: _Optional[_Union[Tuple, _Mapping]] = ..., box: _Optional[_Union[Box, _Mapping]] = ...) -> None: ...
+    part_names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, discrete: _Optional[_Union[Discrete, _Mapping]] = ..., tuple: _Optional[_Union[Tuple, _Mapping]] = ..., box: _Optional[_Union[Box, _Mapping]] = ..., part_names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Discrete(_message.Message):
     __slots__ = ("size", "start", "names")

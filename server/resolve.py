@@ -1,10 +1,11 @@
-"""From the name of an environment to the environment."""
+"""Turning whatever a user gives as an environment, such as a name, a file or a class, into an `Environment`."""
 
+import difflib
 import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Protocol, TypeAlias
 
 from bellmesh.core import options as option_tools
 from bellmesh.core.errors import BellmeshError, InputError, summarise, unknown
@@ -16,18 +17,58 @@ from bellmesh.envs import builtin
 from bellmesh.envs.environment import Environment
 from bellmesh.envs.files import is_model_file, read_model
 from bellmesh.envs.models.variants import VARIANT_OPTIONS, vary
-from bellmesh.envs.simulator import SimulatorEnvironment, is_simulator
+from bellmesh.envs.simulator import Layout, SimulatorEnvironment, is_simulator
 
-_SCHEMES = ("grpc", "grpcs", "dm-env-rpc", "dm-env-rpcs")
+_DM_SCHEMES = ("dm-env-rpc", "dm-env-rpcs")
+_SCHEMES = ("grpc", "grpcs", *_DM_SCHEMES)
 
 
-def make(env: Any, /, **options: Any) -> Environment:
-    """The environment that `env` names, with its options. A known model is returned as an `MDP`."""
+class GymLike(Protocol):
+    """An instance of a Gymnasium environment, or of any class with the same attributes and methods."""
+
+    @property
+    def observation_space(self) -> object: ...
+
+
+class SimulatorLike(Protocol):
+    """An instance of a `@simulator` class."""
+
+    def describe(self) -> Layout: ...
+
+
+EnvironmentLike: TypeAlias = (
+    str | os.PathLike[str] | Environment | GymLike | SimulatorLike | Callable[..., object] | UserCode
+)
+"""Whatever can stand for an environment. `make` lists the forms."""
+
+
+def make(env: EnvironmentLike, /, **options: object) -> Environment:
+    """Return the environment that `env` stands for, made with `options`. A known model is returned as an `MDP`.
+
+    `env` is one of these:
+
+    - the name of a built-in environment, such as "grid4x3";
+    - "gym:ID", for an environment in Gymnasium's registry;
+    - the path of a model file, which ends in .csv, .tsv, .npz, .mdp or .pomdp;
+    - "FILE.py:Name", for a class, function or instance in that file, which is run afresh;
+    - a server's address, such as "grpc://HOST:PORT", with the scheme grpc, grpcs, dm-env-rpc or dm-env-rpcs;
+    - a `@simulator` or a Gymnasium environment, as a class, an instance or a function that makes one;
+    - a function whose first parameter is `decide`, which runs its own loop and calls that for each action;
+    - an `Environment`, such as an `MDP`.
+
+    `options` go to the class, function or file reader, except for those that make a variant of a model. A server
+    takes none. Raises `InputError` for an unknown name or option, and `EnvironmentFault` if a server cannot be used.
+    """
     return resolve(env, options)
 
 
-def resolve(env: Any, options: Mapping[str, Any] | None = None, timeout: float | None = None) -> Environment:
-    """`env` is a name, an environment, a `@simulator`, or a Gymnasium class, factory or instance."""
+def resolve(
+    env: EnvironmentLike, options: Mapping[str, object] | None = None, timeout: float | None = None
+) -> Environment:
+    """Return the environment that `env` stands for. This is `make` for commands, whose options come as a mapping.
+
+    `timeout` is the longest wait for each reply from a server, in seconds, and by default 60.
+    """
     forget_stale()
     options = dict(options or {})
     env = os.fspath(env) if isinstance(env, os.PathLike) else env
@@ -42,7 +83,8 @@ def resolve(env: Any, options: Mapping[str, Any] | None = None, timeout: float |
     return vary(lambda chosen: _local(code, chosen), options, own, resolve)
 
 
-def _local(env: Any, options: dict[str, Any]) -> Environment:
+def _local(env: object, options: dict[str, object]) -> Environment:
+    """An environment that runs in this process, made with its own options."""
     if isinstance(env, Environment):
         for key in options:
             raise unknown("option of a model:", key, VARIANT_OPTIONS)
@@ -63,23 +105,30 @@ def _local(env: Any, options: dict[str, Any]) -> Environment:
         return option_tools.call(build, option_tools.checked(build, options, env, also=VARIANT_OPTIONS))
     if Path(env).suffix:
         raise InputError(f"{env} is not a model file: those end in .csv, .tsv, .npz, .mdp or .pomdp.")
+    raise _unknown_environment(env)
+
+
+def _unknown_environment(name: str) -> InputError:
+    """The error for an unknown name. It may suggest one of Gymnasium's, which are too many to list otherwise."""
     import gymnasium
 
-    error = unknown("environment", env, (*builtin.NAMES, *(f"gym:{name}" for name in gymnasium.registry)))
-    raise error if "Did you mean" in str(error) else unknown("environment", env, builtin.NAMES)
+    registered = [f"gym:{one}" for one in gymnasium.registry]
+    near = [one for one in registered if difflib.get_close_matches(name.lower(), [one.lower()])]
+    return unknown("environment", name, (*builtin.NAMES, *near))
 
 
-def _name_of(code: Any) -> str:
+def _name_of(code: object) -> str:
     return str(code) if isinstance(code, UserCode) else getattr(code, "__qualname__", type(code).__qualname__)
 
 
-def _from_id(name: str, options: dict[str, Any]) -> Environment:
+def _from_id(name: str, options: dict[str, object]) -> Environment:
     from bellmesh.envs.adapters.gym_tables import from_id
 
     return from_id(name.removeprefix("gym:"), options)
 
 
-def _from_code(name: str, code: Any, options: dict[str, Any]) -> Environment:
+def _from_code(name: str, code: object, options: dict[str, object]) -> Environment:
+    """The environment that a user's class, function or instance gives. Messages call it `name`."""
     target = target_of(code)
     made = target
     if inspect.isfunction(target) and "decide" in list(inspect.signature(target).parameters)[:1]:
@@ -108,24 +157,26 @@ def _from_code(name: str, code: Any, options: dict[str, Any]) -> Environment:
 
 
 def _remote(url: str, timeout: float | None) -> Environment:
+    """The environment on the servers in `url`. Commas separate addresses, and a scheme holds until the next."""
     from bellmesh.server.rpc.connection import DEFAULT_TIMEOUT, Endpoint
     from bellmesh.server.rpc.env_client import RemoteEnvironment
     from bellmesh.server.rpc.security import Credentials, split_address
 
     timeout = DEFAULT_TIMEOUT if timeout is None else timeout
     in_range("The timeout", timeout, 0.001)
-    scheme, endpoints = "", []
+    scheme, is_dm, endpoints = "", False, []
     for part in url.split(","):
         given, _, address = part.strip().rstrip("/").rpartition("://")
         scheme = given or scheme
         if scheme not in _SCHEMES:
             raise unknown("scheme", scheme, _SCHEMES)
         split_address(address)
+        is_dm |= scheme in _DM_SCHEMES
         endpoints.append(Endpoint(address, scheme.endswith("s"), Credentials.for_client(), timeout))
-    if "dm-env-rpc" in url:
+    if is_dm:
         if len(endpoints) > 1:
             raise InputError("dm-env-rpc takes one address.")
-        from bellmesh.server.rpc.dm_env_rpc import connect
+        from bellmesh.server.rpc.dm_env_rpc import DmEnvironment
 
-        return connect(url, endpoints[0])
+        return DmEnvironment(url, endpoints[0])
     return RemoteEnvironment(url, endpoints)

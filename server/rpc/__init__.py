@@ -1,1 +1,1 @@
-"""gRPC: the Environment service and its client, and what all our services share."""
+"""gRPC: the Environment service and its client, dm_env_rpc, and the hosting that all our services share."""

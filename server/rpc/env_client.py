@@ -3,7 +3,7 @@
 import dataclasses
 import io
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import grpc
 import numpy as np
@@ -25,17 +25,25 @@ _UNDECLARED = "`legal` forbids an action, though its description does not say `m
 
 
 class RemoteEnvironment(Environment):
-    """Lanes are spread evenly over the servers, in as many sessions as each server's limit requires."""
+    """An environment that one or more servers of the Environment service run.
+
+    Lanes are spread evenly over the servers, in as many sessions as each server's limit requires.
+    """
+
+    is_remote = True
 
     def __init__(self, name: str, endpoints: Sequence[Endpoint]) -> None:
         self.endpoints = tuple(endpoints)
-        first, *others = (_describe(endpoint) for endpoint in self.endpoints)
+        messages = [_describe(endpoint) for endpoint in self.endpoints]
+        _share_part_names([message.observations for message in messages])
+        _share_part_names([message.actions for message in messages])
+        first, *others = messages
         try:
             description = wire.description_from(first, name)
         except InputError as error:
             raise EnvironmentFault(f"{name} gave a description that cannot be used. {error}") from None
         self._definition = f"{first.name} {first.definition or first.identity}"
-        for message in (first, *others):  # Copies that have run for a while may differ in counters of their own.
+        for message in messages:  # Copies that have run for a while may differ in counters of their own.
             message.ClearField("definition")
         if any(other != first for other in others):
             raise InputError(f"The servers of {name} describe different environments.")
@@ -51,7 +59,7 @@ class RemoteEnvironment(Environment):
         return self._identity
 
     @property
-    def definition(self) -> Any:
+    def definition(self) -> str:
         return self._definition
 
     def default_lanes(self, mode: Mode) -> int:
@@ -60,13 +68,13 @@ class RemoteEnvironment(Environment):
         )
 
     def open(self, seeds: Seeds) -> Session:
-        shares = []
+        sessions = []
         for endpoint, lanes in zip(
             self.endpoints, np.array_split(np.arange(len(seeds)), len(self.endpoints)), strict=True
         ):
             for begin in lanes[:: self._session_lanes].tolist():
-                shares.append((endpoint, begin, min(begin + self._session_lanes, int(lanes[-1]) + 1)))
-        return _RemoteSession(self.description, shares, seeds)
+                sessions.append((endpoint, begin, min(begin + self._session_lanes, int(lanes[-1]) + 1)))
+        return _RemoteSession(self.description, sessions, seeds)
 
 
 def lanes_over_grpc(description: Description, mode: Mode) -> int:
@@ -80,21 +88,35 @@ def _describe(endpoint: Endpoint) -> pb.Description:
     with endpoint.channel() as channel:
         try:
             describe = rpc.EnvironmentStub(channel).Describe
-            return describe(pb.DescribeRequest(), timeout=endpoint.timeout, metadata=endpoint.metadata)  # type: ignore[no-any-return]
+            reply: pb.Description = describe(pb.DescribeRequest(), timeout=endpoint.timeout, metadata=endpoint.metadata)
         except grpc.RpcError as error:
             raise endpoint.fault(error) from None
+    return reply
 
 
-class _Share(NamedTuple):
+def _share_part_names(spaces: Sequence[pb.Space]) -> None:
+    """Fill in the parts' names where a server left them out, as an older server of the same environment does."""
+    names = next((list(space.part_names) for space in spaces if space.part_names), [])
+    for space in spaces:
+        if not space.part_names:
+            space.part_names.extend(names)
+
+
+class _ServerSession(NamedTuple):
     """One session on a server, holding the lanes from `begin` to `end`."""
 
-    exchange: Exchange
+    exchange: Exchange[pb.SessionRequest, pb.SessionReply]
     begin: int
     end: int
 
 
 class _RemoteSession(CheckedSession):
-    def __init__(self, description: Description, shares: list[tuple[Endpoint, int, int]], seeds: Seeds) -> None:
+    """A batch of lanes, divided among sessions on servers. Each of `sessions` is (server, first lane, end).
+
+    A request goes to all of them before any reply is awaited, so the servers work at the same time.
+    """
+
+    def __init__(self, description: Description, sessions: list[tuple[Endpoint, int, int]], seeds: Seeds) -> None:
         super().__init__(description, len(seeds), wire.packed_array)
         raw, self.needs_gil = self.raw, len(seeds) < wire.MANY_LANES
         arrays = {"observations": raw.observation, "legal": raw.legal, "rewards": raw.reward}
@@ -102,24 +124,27 @@ class _RemoteSession(CheckedSession):
         self._endings = [wire.Rows("terminated", raw.terminated), wire.Rows("truncated", raw.truncated)]
         self._actions = wire.Rows("actions", raw.action)
         self.host(self._step, self._reset)
-        self._channels = {endpoint: endpoint.channel() for endpoint in {share[0] for share in shares}}
-        self._shares = [
-            _Share(Exchange(endpoint, rpc.EnvironmentStub(self._channels[endpoint]).Session), begin, end)
-            for endpoint, begin, end in shares
+        self._channels = {endpoint: endpoint.channel() for endpoint in {endpoint for endpoint, _, _ in sessions}}
+        self._sessions = [
+            _ServerSession(Exchange(endpoint, rpc.EnvironmentStub(self._channels[endpoint]).Session), begin, end)
+            for endpoint, begin, end in sessions
         ]
         try:
-            self._ask_all(lambda share: pb.SessionRequest(open=pb.Open(seeds=seeds[share.begin : share.end].tolist())))
+            self._ask_all(
+                lambda session: pb.SessionRequest(open=pb.Open(seeds=seeds[session.begin : session.end].tolist()))
+            )
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
-        for share in self._shares:
-            share.exchange.close()
+        for session in self._sessions:
+            session.exchange.close()
         for channel in self._channels.values():
             channel.close()
 
     def snapshot(self) -> bytes:
+        """The servers' snapshots in order. If there are several, each follows its length in 8 bytes."""
         replies = self._ask_all(lambda _: pb.SessionRequest(snapshot=pb.Snapshot()))
         if len(replies) == 1:  # The environment's own bytes, so that a run can continue with or without a server.
             return replies[0].snapshot
@@ -128,30 +153,30 @@ class _RemoteSession(CheckedSession):
     def _restore(self, snapshot: bytes) -> None:
         source = io.BytesIO(snapshot)
 
-        def request(_: _Share) -> pb.SessionRequest:
-            size = len(snapshot) if len(self._shares) == 1 else int.from_bytes(source.read(8), "little")
+        def request(_: _ServerSession) -> pb.SessionRequest:
+            size = len(snapshot) if len(self._sessions) == 1 else int.from_bytes(source.read(8), "little")
             return pb.SessionRequest(restore=pb.Restore(snapshot=source.read(size)))
 
-        for share, reply in zip(self._shares, self._ask_all(request), strict=True):
-            self._take_starts(reply, np.arange(share.begin, share.end))
+        for session, reply in zip(self._sessions, self._ask_all(request), strict=True):
+            self._take_starts(reply, np.arange(session.begin, session.end))
 
-    def _ask_all(self, request: Callable[[_Share], pb.SessionRequest]) -> list[pb.SessionReply]:
-        for share in self._shares:
-            share.exchange.send(request(share))
-        return [share.exchange.receive() for share in self._shares]
+    def _ask_all(self, request: Callable[[_ServerSession], pb.SessionRequest]) -> list[pb.SessionReply]:
+        for session in self._sessions:
+            session.exchange.send(request(session))
+        return [session.exchange.receive() for session in self._sessions]
 
     def _step(self, count: int) -> None:
-        shares = (
-            self._shares
-            if count == self._shares[-1].end
-            else [_Share(it, begin, min(end, count)) for it, begin, end in self._shares if begin < count]
+        sessions = (
+            self._sessions
+            if count == self._sessions[-1].end
+            else [_ServerSession(it, begin, min(end, count)) for it, begin, end in self._sessions if begin < count]
         )
-        for exchange, begin, end in shares:
+        for exchange, begin, end in sessions:
             request = pb.SessionRequest()
             request.step.actions = self._actions.get(begin, end)
             exchange.send(request)
         is_unmasked = self.raw.legal is None
-        for exchange, begin, end in shares:
+        for exchange, begin, end in sessions:
             reply = exchange.receive()
             try:
                 if is_unmasked and 0 in reply.legal:
@@ -165,8 +190,8 @@ class _RemoteSession(CheckedSession):
 
     def _reset(self, count: int) -> None:
         lanes, starts, asked = self.raw.lanes[:count], self.raw.starts[:count], []
-        for exchange, begin, end in self._shares:
-            inside = slice(None) if len(self._shares) == 1 else (lanes >= begin) & (lanes < end)
+        for exchange, begin, end in self._sessions:
+            inside = slice(None) if len(self._sessions) == 1 else (lanes >= begin) & (lanes < end)
             if len(own := lanes[inside]):
                 states = wire.pack(starts[inside]) if self.description.settable_states else b""
                 exchange.send(pb.SessionRequest(reset=pb.Reset(lanes=wire.pack(own - begin), states=states)))
@@ -175,6 +200,7 @@ class _RemoteSession(CheckedSession):
             self._take_starts(exchange.receive(), own)
 
     def _take_starts(self, reply: pb.SessionReply, lanes: Ints) -> None:
+        """Copy the observations and masks in the reply to a reset or a restore into these lanes."""
         try:
             if self.raw.legal is None and 0 in reply.legal:
                 raise InputError(_UNDECLARED)

@@ -4,27 +4,31 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bellmesh.core.errors import InputError
-from bellmesh.core.spaces import Box, Discrete, Space
+from bellmesh.core.spaces import Discrete, Finite, Space, indexed
 from bellmesh.core.streams import Use, spawn
 from bellmesh.envs.adapters.masks import KEY, JointFlags, is_ambiguous
 from bellmesh.envs.environment import Environment, Session
-from bellmesh.server.rpc.env_service import ServedSession
+from bellmesh.server.rpc.served_session import ServedSession
 
 
 class GymView(gym.Env[Any, Any]):
-    """Legal actions, where they vary, are in `info["action_mask"]`, with a flag for each whole action."""
+    """A Gymnasium environment that steps one lane of `env`. A `Tuple` space appears as `MultiDiscrete`.
+
+    Legal actions, where they vary, are in `info["action_mask"]`, with a flag for each whole action.
+    """
 
     def __init__(self, env: Environment) -> None:
         self._env = env
         self.observation_space = _gym_space(env.description.observations)
         self.action_space = _gym_space(env.description.actions)
         self._lane: ServedSession | None = None
-        actions = env.description.actions
-        self._mask_type = JointFlags if not isinstance(actions, Box) and is_ambiguous(actions) else np.ndarray
+        actions = indexed(env.description.actions)
+        self._mask_type = JointFlags if actions is not None and is_ambiguous(actions) else np.ndarray
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, object] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         if seed is not None or self._lane is None:
             self._open(int(self.np_random.integers(2**63)))
@@ -33,7 +37,7 @@ class GymView(gym.Env[Any, Any]):
             self._session.reset()
         return self.observe()
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: ArrayLike) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._lane is None:
             raise InputError("Call reset before step.")
         given = np.asarray(action)
@@ -47,11 +51,13 @@ class GymView(gym.Env[Any, Any]):
         return observation, float(batch.reward[0]), bool(batch.terminated[0]), bool(batch.truncated[0]), info
 
     def observe(self) -> tuple[Any, dict[str, Any]]:
+        """The current observation and its `info`, without taking a step."""
         batch = self._session.batch
         observation = self._env.description.observations.values(batch.observation.copy())[0]
         return observation, {} if batch.legal is None else {KEY: batch.legal[0].astype(np.int8).view(self._mask_type)}
 
     def warm_up(self) -> None:
+        """Compile the environment now, if it is a compiled one, so that no later call waits for that."""
         if self._env.description.compiled:
             self._open(0).warm_up()
 
@@ -72,8 +78,8 @@ class GymView(gym.Env[Any, Any]):
 
 
 def _gym_space(space: Space) -> gym.Space[Any]:
-    if isinstance(space, Box):
-        return gym.spaces.Box(space.low, space.high, dtype=np.float64)
+    if not isinstance(space, Finite):
+        return gym.spaces.Box(*space.bounds(), dtype=np.float64)
     if isinstance(space, Discrete):
         return gym.spaces.Discrete(space.size, start=space.start)
     return gym.spaces.MultiDiscrete([part.size for part in space.parts], start=[part.start for part in space.parts])

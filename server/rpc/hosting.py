@@ -5,7 +5,7 @@ import hmac
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self
+from typing import Self
 
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc
@@ -22,8 +22,8 @@ OWN_PING_SECONDS = 20
 """Our servers ping their clients this often, and allow as much in return."""
 
 
-def connection_options(ping_seconds: int) -> list[tuple[str, Any]]:
-    """For either end. It pings an idle connection, so that a peer that has vanished is noticed."""
+def connection_options(ping_seconds: int) -> list[tuple[str, int | str]]:
+    """gRPC's options for either end. An idle connection is pinged, so that a peer that has vanished is noticed."""
     return [
         ("grpc.max_receive_message_length", MAX_MESSAGE),
         ("grpc.keepalive_time_ms", 1000 * ping_seconds),
@@ -34,12 +34,15 @@ def connection_options(ping_seconds: int) -> list[tuple[str, Any]]:
 
 
 class Server:
-    """A running service. `address` is where it listens."""
+    """A gRPC server that runs in the background until `stop`. `address` is where it listens.
+
+    `register` adds the service whose full name is `service`. Health checks and reflection are added beside it.
+    """
 
     def __init__(
         self,
         service: str,
-        register: Callable[[Any], None],
+        register: Callable[[grpc.Server], None],
         listen: str,
         credentials: Credentials,
         insecure: bool = False,
@@ -92,14 +95,15 @@ class Server:
 
 
 class Admission:
-    """Counts open calls, and turns our errors inside one into a status."""
+    """Limits how many calls are open at once, and turns our errors inside one into a gRPC status."""
 
     def __init__(self, limit: int = MAX_CALLS) -> None:
         self._limit = limit
         self._free = threading.BoundedSemaphore(limit)
 
     @contextlib.contextmanager
-    def call(self, context: Any) -> Iterator[None]:
+    def call(self, context: grpc.ServicerContext) -> Iterator[None]:
+        """Hold one of the places for the block, which is the body of a call."""
         if not self._free.acquire(blocking=False):
             context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"The server is at its limit of {self._limit} sessions.")
         try:
@@ -115,7 +119,7 @@ class Admission:
 
 
 class Refusal(InputError):
-    """A bad request for which there is a better status than INVALID_ARGUMENT."""
+    """A bad request with a more exact status than INVALID_ARGUMENT. `code` is that status's name."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
@@ -123,10 +127,14 @@ class Refusal(InputError):
 
 
 class _TokenCheck(grpc.ServerInterceptor):  # type: ignore[misc]
+    """Refuses every call that lacks the token, except a health check."""
+
     def __init__(self, token: str) -> None:
         self._expected = f"Bearer {token}".encode()
 
-    def intercept_service(self, continuation: Callable[[Any], Any], details: Any) -> Any:
+    def intercept_service(
+        self, continuation: Callable[[grpc.HandlerCallDetails], grpc.RpcMethodHandler], details: grpc.HandlerCallDetails
+    ) -> grpc.RpcMethodHandler:
         given = dict(details.invocation_metadata or ()).get("authorization", "").encode()
         # Probes, such as those of Kubernetes, cannot send a token. Check holds no thread, unlike Watch.
         if hmac.compare_digest(given, self._expected) or details.method == "/grpc.health.v1.Health/Check":

@@ -15,7 +15,10 @@ PRIVATE_NAME = "bellmesh.invalid"
 
 @dataclass(frozen=True)
 class Credentials:
-    """A server has a certificate and its key. A client has the certificate that it trusts, if not a public one."""
+    """The token and TLS files of one end of a connection.
+
+    A server has a certificate and its key. A client has the certificate that it trusts, if that is not a public one.
+    """
 
     token: str | None = field(default=None, repr=False)
     certificate: bytes | None = field(default=None, repr=False)
@@ -25,21 +28,24 @@ class Credentials:
 
     @classmethod
     def for_server(cls, certificate: Path | None, key: Path | None, token_file: Path | None) -> "Credentials":
+        """Read a server's files. With no `token_file`, the token comes from the environment's variables."""
         if (certificate is None) != (key is None):
             raise InputError("TLS needs both --tls-cert and --tls-key.")
         return cls(_token(token_file), _read(certificate), _read(key))
 
     @classmethod
     def for_client(cls) -> "Credentials":
+        """Read BELLMESH_TOKEN_FILE or BELLMESH_TOKEN, and BELLMESH_TLS_CA."""
         return cls(_token(None), _read(os.environ.get("BELLMESH_TLS_CA")))
 
     @classmethod
     def private(cls, tls: bool) -> "Credentials":
-        """New ones for the services of one job. They live in memory only."""
+        """Make a token, and with `tls` a certificate, for the services of one job. They live in memory only."""
         token = secrets.token_urlsafe(32)
         return cls(token, *_self_signed(), PRIVATE_NAME) if tls else cls(token)
 
     def check_exposure(self, host: str, insecure: bool) -> None:
+        """Refuse to listen beyond loopback without both TLS and a token, unless `insecure`."""
         if not (is_loopback(host) or insecure or (self.token and self.key)):
             raise InputError(
                 f"{host} can be reached from other machines, so it needs TLS (--tls-cert, --tls-key) and a token "
@@ -48,6 +54,7 @@ class Credentials:
 
 
 def split_address(address: str) -> tuple[str, int]:
+    """The host and the port of HOST:PORT. An IPv6 host is in brackets, and keeps them."""
     host, _, port = address.rpartition(":")
     is_bare_ipv6 = ":" in host and not host.startswith("[")
     if not host or is_bare_ipv6 or "/" in host or not port.isdecimal() or int(port) > 65535:
@@ -75,6 +82,7 @@ def _read(path: Path | str | None) -> bytes | None:
 
 
 def _self_signed() -> tuple[bytes, bytes]:
+    """A new certificate for `PRIVATE_NAME` and its key, both in PEM form."""
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec

@@ -172,3 +172,19 @@ def test_endings_cut_offs_and_masks_survive_the_round_trip():
         with bellmesh.serve_env(env, env_options=options, protocol="dm-env-rpc") as server:
             run = bellmesh.train(f"dm-env-rpc://{server.address}", "adp", steps=300, discount=0.9)
         assert np.nanmax(run.values) == pytest.approx(value)
+
+
+@pytest.mark.parametrize(
+    ("value", "bounds", "kind"),
+    [
+        (np.zeros(4, np.int32), (0, 999), bellmesh.Tuple),
+        (np.zeros(4, np.int64), (0, 2**40), bellmesh.Box),
+        (np.zeros(8, np.uint8), None, bellmesh.Box),
+        (np.zeros((4, 4), np.uint8), (0, 255), bellmesh.Box),
+    ],
+)
+def test_integers_with_no_index_are_a_tuple_only_if_they_list_bounded_parts(value, bounds, kind):
+    service = Fixed(whole_numbers(999, [4]), {"x": value, "reward": np.array(0.0)}, bounds and {"x": bounds})
+    with serving(service) as url:
+        about = bellmesh.make(url).description
+    assert (type(about.observations), type(about.actions)) == (kind, bellmesh.Box)
