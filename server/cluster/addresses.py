@@ -39,7 +39,7 @@ def head_address(host: str | None) -> str:
 
 
 def _outward_address() -> _Address | None:
-    """That of the default route, or else of the first interface that is up. IPv4 comes first."""
+    """The address of the default route's interface, or else of the first that is up. IPv4 comes first."""
     running = {name for name, state in psutil.net_if_stats().items() if state.isup}
     listed = [
         _parsed(entry.address)
@@ -58,7 +58,7 @@ def _outward_address() -> _Address | None:
 
 
 def _parsed(text: str) -> _Address:
-    """A server that listens on both kinds of address reports an IPv4 one as ::ffff:a.b.c.d."""
+    """An IP address from text. The IPv6 form ::ffff:a.b.c.d, which dual-stack servers report, is taken as IPv4."""
     address = ipaddress.ip_address(text)
     return getattr(address, "ipv4_mapped", None) or address
 

@@ -6,7 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
@@ -32,20 +32,20 @@ def cpus_requested(wanted: int) -> Iterator[None]:
 
     A cluster that has enough, or whose nodes were started by hand, is asked for nothing and not waited for.
     """
-    if _free() >= wanted or (_total() and not _on_cluster(_autoscaler).manages_nodes):
+    if _free_cpus() >= wanted or (_total_cpus() and not _on_cluster(_autoscaler).manages_nodes):
         yield
         return
-    log.info("The Ray cluster has %g of %d CPUs free. Waiting for it to grow.", _free(), wanted)
+    log.info("The Ray cluster has %g of %d CPUs free. Waiting for it to grow.", _free_cpus(), wanted)
     try:
         give_up = time.monotonic() + _GROWING_SECONDS
-        while (short := math.ceil(wanted - _free())) > 0:
+        while (short := math.ceil(wanted - _free_cpus())) > 0:
             outcome = _grow_by(short, wanted, give_up)
             if outcome == "refused" and short > 1:  # It starts nothing for a request that is past its limit.
                 outcome = _grow_by(1, wanted, give_up)
             if outcome != "grown":
-                log.warning("The Ray cluster grew no further, and has %g of %d CPUs free.", _free(), wanted)
+                log.warning("The Ray cluster grew no further, and has %g of %d CPUs free.", _free_cpus(), wanted)
                 break
-        _on_cluster(_request, min(wanted, math.floor(_total())))  # A node that came later would stand idle.
+        _on_cluster(_request, min(wanted, math.floor(_total_cpus())))  # A node that came later would stand idle.
         yield
     finally:
         _on_cluster(_request, 0)
@@ -53,12 +53,12 @@ def cpus_requested(wanted: int) -> Iterator[None]:
 
 def _grow_by(more: int, wanted: int, give_up: float) -> Literal["grown", "refused", "stalled"]:
     """Ask for `more` CPUs than there are, and wait until they come or enough others become free."""
-    asked, active = math.floor(_total()) + more, time.monotonic()
+    asked, active = math.floor(_total_cpus()) + more, time.monotonic()
     _on_cluster(_request, asked)
-    while _total() < asked and _free() < wanted:
+    while _total_cpus() < asked and _free_cpus() < wanted:
         autoscaler, now = _on_cluster(_autoscaler), time.monotonic()
         active = now if autoscaler.is_starting_nodes else active
-        patience = _IDLE_SECONDS if _total() else _IDLE_SECONDS_WITH_NO_CPUS
+        patience = _IDLE_SECONDS if _total_cpus() else _IDLE_SECONDS_WITH_NO_CPUS
         if autoscaler.refused == asked:
             return "refused"
         if now > min(give_up, active + patience):
@@ -67,13 +67,13 @@ def _grow_by(more: int, wanted: int, give_up: float) -> Literal["grown", "refuse
     return "grown"
 
 
-def _free() -> float:
+def _free_cpus() -> float:
     import ray
 
     return float(ray.available_resources().get("CPU", 0))
 
 
-def _total() -> float:
+def _total_cpus() -> float:
     import ray
 
     return float(ray.cluster_resources().get("CPU", 0))
@@ -86,7 +86,9 @@ def _request(cpus: int) -> None:
 
 
 def _autoscaler() -> _Autoscaler:
-    """Ray has two autoscalers. Each keeps its report, the one that `ray status` prints, in a place of its own."""
+    """Read the autoscaler's report, the one that `ray status` prints. Ray has two, which keep it in different
+    places.
+    """
     import ray
     from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
     from ray.autoscaler._private.util import format_readonly_node_type
@@ -112,11 +114,12 @@ def _autoscaler() -> _Autoscaler:
     )
 
 
-def _on_cluster(function: Callable[..., T], *args: Any) -> T:
-    """A driver at a ray:// address is outside the cluster, so a task that needs no CPU makes the call for it."""
+def _on_cluster(function: Callable[..., T], *args: object) -> T:
+    """Call a function inside the cluster. A driver at a ray:// address is outside it, so a task makes the call."""
     import ray
     from ray.util import client
 
     if not client.ray.is_connected():
         return function(*args)
-    return ray.get(ray.remote(num_cpus=0)(function).remote(*args))  # type: ignore[no-any-return]
+    result: T = ray.get(ray.remote(num_cpus=0)(function).remote(*args))
+    return result

@@ -35,7 +35,10 @@ log = logging.getLogger("bellmesh")
 
 @contextlib.contextmanager
 def cluster(commands: Sequence[str], host: str | None) -> Iterator[None]:
-    """The head has no CPUs of its own. The block begins once every node has joined."""
+    """Run a cluster for the block, with a node for each of `commands`. The block begins once all have joined.
+
+    The head has no CPUs of its own. `host` is the address at which the nodes reach it.
+    """
     nodes: list[subprocess.Popen[bytes]] = []
     with contextlib.ExitStack() as closing, private_ray(0, head_address(host)) as address:
         import ray
@@ -45,8 +48,9 @@ def cluster(commands: Sequence[str], host: str | None) -> Iterator[None]:
         try:
             for command in commands:
                 nodes.append(_started(command, plain))
-                with contextlib.suppress(BrokenPipeError):
-                    os.write(nodes[-1].stdin.fileno(), invitation.encode())  # type: ignore[union-attr]
+                assert nodes[-1].stdin
+                with contextlib.suppress(BrokenPipeError):  # It has already ended, which is reported below.
+                    os.write(nodes[-1].stdin.fileno(), invitation.encode())
             give_up = time.monotonic() + _JOIN_SECONDS
             while (joined := sum(node["Alive"] for node in ray.nodes()) - 1) < len(nodes):
                 for command, node in zip(commands, nodes, strict=True):
@@ -67,6 +71,7 @@ def cluster(commands: Sequence[str], host: str | None) -> Iterator[None]:
 
 
 def serve_as_node(cpus: int | None) -> None:
+    """Join the cluster that standard input names, and stay in it until that input closes."""
     try:
         invitation = json.loads(sys.stdin.readline())
         address, token = str(invitation["address"]), str(invitation["token"])
@@ -77,7 +82,7 @@ def serve_as_node(cpus: int | None) -> None:
         raise InputError("A node is started by `bellmesh launch --node`, which tells it what to join.") from None
     except OSError as error:
         raise BellmeshError(f"{socket.gethostname()} cannot reach the head at {address}: {error}.") from None
-    cpus = _keep_to(cpus)
+    cpus = _confine_to(cpus)
     with temporary_folder() as folder, (Path(folder) / "start.log").open("w+") as output:
         options = {"address": address, "node-ip-address": own_address, "num-cpus": cpus, "num-gpus": 0}
         options |= {"temp-dir": folder} | {f"{name}-port": 0 for name in _ANY_PORT}
@@ -103,8 +108,8 @@ def serve_as_node(cpus: int | None) -> None:
                 end(descendants(started))
 
 
-def _keep_to(cpus: int | None) -> int:
-    """Ray only counts CPUs, so the node is also confined to that many: the least busy."""
+def _confine_to(cpus: int | None) -> int:
+    """Pin this process to the `cpus` least busy cores, since Ray only counts CPUs. Returns how many it has."""
     if cpus is None:
         return usable_cores()
     in_range("cpus", cpus, 1, whole=True)
@@ -115,7 +120,7 @@ def _keep_to(cpus: int | None) -> int:
 
 
 def _started(command: str, environment: dict[str, str]) -> "subprocess.Popen[bytes]":
-    """In a session of its own, so that Ctrl-C reaches the job first and it can save."""
+    """Start a node's command in a session of its own, so that Ctrl-C reaches the job first and it can save."""
     try:
         return subprocess.Popen(
             shlex.split(command), stdin=subprocess.PIPE, stdout=sys.__stderr__, env=environment, start_new_session=True
@@ -125,8 +130,10 @@ def _started(command: str, environment: dict[str, str]) -> "subprocess.Popen[byt
 
 
 def _dismiss(nodes: Sequence["subprocess.Popen[bytes]"]) -> None:
+    """Tell the nodes to stop by closing their input, and kill any that has not done so in time."""
     for node in nodes:
-        node.stdin.close()  # type: ignore[union-attr]
+        assert node.stdin
+        node.stdin.close()
     give_up = time.monotonic() + _LEAVE_SECONDS
     for node in nodes:
         try:

@@ -11,7 +11,6 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -44,6 +43,7 @@ def quiet_home(folder: Path) -> dict[str, str]:
 
 
 def temporary_folder() -> "tempfile.TemporaryDirectory[str]":
+    """A folder for Ray's files, whose path is short enough for Ray's sockets."""
     parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP else "/tmp"
     return tempfile.TemporaryDirectory(prefix="bellmesh-", dir=parent, ignore_cleanup_errors=True)
 
@@ -93,6 +93,7 @@ def private_ray(objects: int, host: str | None = None) -> Iterator[str]:
 
 @contextlib.contextmanager
 def joined_ray(address: str) -> Iterator[None]:
+    """Be connected to the cluster at `address` for the block."""
     host, _, port = address.rpartition("://")[2].rpartition(":")
     try:
         if port.isdecimal():  # Ray itself would go on trying for many minutes.
@@ -110,6 +111,7 @@ def joined_ray(address: str) -> Iterator[None]:
 
 
 def descendants(roots: set[psutil.Process]) -> set[psutil.Process]:
+    """These processes and all that they have started, as far as those still run."""
     found = set(roots)
     for root in roots:
         with contextlib.suppress(psutil.Error):
@@ -118,6 +120,7 @@ def descendants(roots: set[psutil.Process]) -> set[psutil.Process]:
 
 
 def end(processes: set[psutil.Process]) -> None:
+    """Kill these processes, and wait up to five seconds for each to go."""
     for process in processes:
         with contextlib.suppress(psutil.Error):
             process.kill()  # psutil makes sure that the id has not passed to another process.
@@ -131,6 +134,7 @@ def end(processes: set[psutil.Process]) -> None:
 
 @contextlib.contextmanager
 def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables for the block."""
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:
@@ -143,7 +147,7 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
 @contextlib.contextmanager
 def _own_signals() -> Iterator[None]:
     """Undo Ray's change to the handling of SIGTERM."""
-    handler: Any = signal.getsignal(signal.SIGTERM)
+    handler = signal.getsignal(signal.SIGTERM)
     try:
         yield
     finally:

@@ -39,7 +39,10 @@ def belongs_to_lock(name: str) -> bool:
 
 
 def _remedy(marker: Path) -> str:
-    """The end of the refusal. A marker has the process on its first line, and on its second the host."""
+    """The end of the message that refuses a locked folder: who holds the marker file, and what to do.
+
+    A marker has the process on its first line, and on its second the host.
+    """
     try:
         named = re.match(rb"(\d+)\n([!->@-~]+)", marker.read_bytes())  # What follows a ? is not part of the name.
         holder = f"process {named[1].decode()} on {named[2].decode()}" if named else "a process that left no name"

@@ -15,7 +15,7 @@ SETUP = """hostname debian && mount --bind {folder}/hosts /etc/hosts &&
 ASK = """
 import json, sys
 from bellmesh.core.errors import InputError
-from bellmesh.server import nodes
+from bellmesh.server.cluster import nodes
 
 def head(cpus, host):
     raise SystemExit(host)

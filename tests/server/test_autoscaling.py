@@ -14,7 +14,7 @@ DRIVER = """
 import json, subprocess, sys, time
 import ray
 from ray.autoscaler import sdk
-from bellmesh.server.backends import open_backend
+from bellmesh.server.cluster.backends import open_backend
 
 subprocess.run(["ray", "start", "--head", "--include-dashboard=false", *sys.argv[2:]], check=True, stdout=sys.stderr)
 asked, request = [], sdk.request_resources
