@@ -5,15 +5,29 @@ It depends only on the messages and their times, so replaying a journal rebuilds
 
 import math
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeAlias
 
 from bellmesh.core.objective import MAX_REWARD
-from bellmesh.core.spaces import Box, Space
+from bellmesh.core.spaces import Finite, Space, indexed
+from bellmesh.proto import agent_pb2 as pb
 
-Legal = tuple[int, ...]
+Member: TypeAlias = int | tuple[float, ...]
+"""An observation or action as a learner sees it.
+
+It is an index if its space has indices, a tuple of floats for a `Box`, and a tuple of the whole values for a `Tuple`
+with too many members to index.
+"""
+Legal: TypeAlias = tuple[int, ...]
 """The indices of the legal actions. Empty means all."""
+
+# These two are made for every step that is served. They are plain tuples, always unpacked into names, because a named
+# tuple takes several times as long to make.
+Message: TypeAlias = tuple[Member | None, Legal, float | None, Member | None, bool, bool]
+"""A caller's checked step: (state, legal, reward, taken, terminated, truncated). None stands for what it left out."""
+Outcome: TypeAlias = tuple[Member, Legal, bool, bool]
+"""What followed a decision: (next state, its legal actions, terminated, truncated)."""
 
 _REMEMBERED_ENDINGS = 100_000
 _MAX_WAITING = 5_000_000
@@ -22,11 +36,17 @@ WITHIN_LIMIT = f"of size at most {MAX_REWARD:g}"
 
 
 class Refused(Exception):
-    """Its arguments are the name of a gRPC status and a message."""
+    """One step of a batch cannot be accepted. `status` names a gRPC status, such as "NOT_FOUND"."""
+
+    def __init__(self, status: str, reason: str) -> None:
+        super().__init__(status, reason)
+        self.status, self.reason = status, reason
 
 
 @dataclass(frozen=True)
 class Limits:
+    """How many episodes may hold a lane at once, and how many seconds a silent episode or a reward is waited for."""
+
     max_episodes: int = 10_000
     episode_timeout: float = 86_400.0
     reward_wait: float = 86_400.0
@@ -39,31 +59,38 @@ class Record:
     id: int
     episode: "Episode"
     number: int
+    """The step's number within its episode, from 0."""
     time: float
-    state: Any
-    """An index, or a tuple of numbers if the space is a box. So is an action."""
+    state: Member
     legal: Legal
-    previous: Any
+    previous: Member | None
     """The action taken at the step before."""
-    action: Any = 0
+    action: Member = 0
+    """The action given, or the one really taken if the caller has reported another."""
     probability: float = math.nan
     version: int = 0
-    suggestion: Any = 0
+    """How many steps the learner had learned from."""
+    suggestion: Member = 0
+    """What the agent chose, whether or not a baseline was in charge."""
     from_baseline: bool = False
     reward: float | None = None
-    outcome: tuple[Any, Legal, bool, bool] | None = None
-    """The next state, its legal actions, terminated and truncated."""
+    outcome: Outcome | None = None
     given_up: bool = False
+    """The wait for its reward or outcome ran out."""
     is_answered: bool = False
 
 
 @dataclass(slots=True)
 class Episode:
+    """One caller's episode. It holds a lane of the learner until it has ended and all its decisions are settled."""
+
     name: str
     lane: int
     seen: float
+    """The time of its last message."""
     number: int = -1
-    message: tuple[Any, ...] = ()
+    message: Message | None = None
+    """Its last message, by which a repeat is known. `number` is that message's."""
     last: Record | None = None
     """The decision that the last message got; None if that ended the episode."""
     queue: deque[Record] = field(default_factory=deque)
@@ -71,10 +98,14 @@ class Episode:
 
 
 class Episodes:
-    """Calls `begin(lane)` when an episode starts, and `settle(record)` once for each decision, in order."""
+    """Matches each decision with its outcome and reward, over any number of interleaved episodes.
+
+    A decision is settled once both have arrived, or the wait for one has run out. `begin(lane)` is called when an
+    episode starts, and `settle(record)` once for each decision, in its episode's order.
+    """
 
     def __init__(
-        self, observations: Space, actions: Any, begin: Callable[[int], None], settle: Callable[[Record], None]
+        self, observations: Space, actions: Space, begin: Callable[[int], None], settle: Callable[[Record], None]
     ) -> None:
         self.limits = Limits()
         self.largest = MAX_REWARD
@@ -82,41 +113,54 @@ class Episodes:
         self.decisions = self.completed = self.skipped = 0
         self.open: OrderedDict[str, Episode] = OrderedDict()
         self.unsettled: dict[int, Record] = {}
-        self._ended: OrderedDict[str, tuple[int, tuple[Any, ...]]] = OrderedDict()
+        self._ended: OrderedDict[str, tuple[int, Message]] = OrderedDict()
+        """The number and content of the last message of each recently ended episode."""
         self._waiting: OrderedDict[int, float] = OrderedDict()
-        self._free: list[int] = []
+        """Since when each decision that has an outcome has waited for its reward."""
+        self._free_lanes: list[int] = []
         self._lanes = 0
         self._observations, self._actions, self._begin, self._settle = observations, actions, begin, settle
-        self._parts = [] if isinstance(observations, Box) else [(part.start, part.size) for part in observations.parts]
+        # What `read` needs of the spaces is looked up once. A box has no parts, and no count of actions.
+        parts = observations.parts if isinstance(observations, Finite) else ()
+        self._parts = [(part.offset, int(part.size)) for part in parts]
+        self._has_index = indexed(observations) is not None
+        self._state_size, self._action_size = observations.dimensions, actions.dimensions
+        self._first_action, self._action_count = actions.offset, int(actions.flags)
 
-    def read(self, step: Any) -> tuple[Any, ...]:
-        """A checked message, in indices: (state, legal, reward, taken, terminated, truncated)."""
-        state: Any
+    def read(self, step: pb.EpisodeStep) -> Message:
+        """Check a caller's step against the spaces, and encode it. Raises `Refused` if it does not fit."""
+        state: Member
+        given: Sequence[float]
         legal: Legal
-        taken: Any
-        values, state, terminated = step.observation[:], 0, step.terminated
-        if not self._parts:
-            values = state = self._vector(step.observation_vector, self._observations, "observation", terminated)
-        elif len(values) != len(self._parts) and (values or not terminated):
-            raise Refused("INVALID_ARGUMENT", f"The observation has {len(values)} values, not {len(self._parts)}.")
-        for value, (start, size) in zip(values, self._parts):  # noqa: B905
-            if not 0 <= value - start < size:
-                raise Refused("INVALID_ARGUMENT", f"The observation {list(values)} is outside {self._observations}.")
-            state = state * size + value - start
+        taken: Member | None
+        terminated = step.terminated
+        if parts := self._parts:
+            values, index = step.observation[:], 0
+            if len(values) != len(parts) and (values or not terminated):
+                raise Refused("INVALID_ARGUMENT", f"The observation has {len(values)} values, not {len(parts)}.")
+            for value, (start, size) in zip(values, parts):  # noqa: B905
+                if not 0 <= value - start < size:
+                    raise Refused("INVALID_ARGUMENT", f"The observation {values} is outside {self._observations}.")
+                index = index * size + value - start
+            state, given = index if self._has_index else tuple(values), values
+        else:
+            state = given = self._vector(step.observation_vector, self._state_size, "observation", terminated)
         reward = step.reward if step.HasField("reward") else None
         if reward is not None and not abs(reward) <= self.largest:
             raise Refused("INVALID_ARGUMENT", f"The reward {reward} is not a finite number {WITHIN_LIMIT}.")
-        if isinstance(self._actions, Box):
-            legal, taken = (), self._vector(step.taken_vector, self._actions, "action taken", True) or None
-        else:
+        if self._action_count:
             legal = tuple(sorted(set(map(self._action, allowed)))) if (allowed := step.legal) else ()
             taken = self._action(step.taken) if step.HasField("taken") else None
-        return state if values else None, legal, reward, taken, terminated, step.truncated
+        else:
+            legal, taken = (), self._vector(step.taken_vector, self._action_size, "action taken", True) or None
+        return state if given else None, legal, reward, taken, terminated, step.truncated
 
-    def is_repeat(self, name: str, number: int, message: tuple[Any, ...]) -> bool:
-        """Whether a message was answered before. Raises if it is neither that nor the next one."""
+    def is_repeat(self, name: str, number: int, message: Message) -> bool:
+        """Whether this is an episode's last message, sent again. Raises `Refused` unless it is that or can be the
+        next.
+        """
         episode = self.open.get(name)
-        last, before = (episode.number, episode.message) if episode else self._ended.get(name, (-1, ()))
+        last, before = (episode.number, episode.message) if episode else self._ended.get(name, (-1, None))
         if number == last:
             if message != before:
                 raise Refused("ALREADY_EXISTS", f"Step {number} of this episode was already sent, with other content.")
@@ -128,9 +172,10 @@ class Episodes:
                 raise Refused("NOT_FOUND", "This episode is unknown or has expired. A new one starts at step 0.")
             if not 0 < len(name) <= _LONGEST_NAME:
                 raise Refused("INVALID_ARGUMENT", f"An episode's id has from 1 to {_LONGEST_NAME} characters.")
-            if message[2] or message[3] is not None:
+            _, _, reward, taken, _, _ = message
+            if reward or taken is not None:
                 raise Refused("INVALID_ARGUMENT", "Step 0 follows no decision, so it has no reward or action taken.")
-            if self._lanes - len(self._free) >= self.limits.max_episodes:
+            if self._lanes - len(self._free_lanes) >= self.limits.max_episodes:
                 limit = self.limits.max_episodes
                 raise Refused(
                     "RESOURCE_EXHAUSTED", f"{limit} episodes are open or waiting for rewards, which is the limit."
@@ -139,17 +184,19 @@ class Episodes:
             raise Refused("FAILED_PRECONDITION", f"This episode's next step is {last + 1}, not {number}.")
         elif episode.last and not episode.last.is_answered:
             raise Refused("FAILED_PRECONDITION", "The step before this one is in the same batch, and not yet answered.")
-        elif episode.last and episode.last.legal and message[3] not in (None, *episode.last.legal):
-            raise Refused("INVALID_ARGUMENT", "The action taken was not among the legal ones.")
+        elif episode.last and episode.last.legal:
+            _, _, _, taken, _, _ = message
+            if taken is not None and taken not in episode.last.legal:
+                raise Refused("INVALID_ARGUMENT", "The action taken was not among the legal ones.")
         if len(self.unsettled) >= _MAX_WAITING:
             raise Refused("RESOURCE_EXHAUSTED", f"{_MAX_WAITING} steps are waiting for rewards, which is the limit.")
         return False
 
-    def advance(self, name: str, message: tuple[Any, ...], now: float) -> Record | None:
+    def advance(self, name: str, message: Message, now: float) -> Record | None:
         """Take an episode's next message. Returns the decision to be made, unless the episode is over."""
         state, legal, reward, taken, terminated, truncated = message
         if (episode := self.open.get(name)) is None:
-            lane = self._free.pop() if self._free else self._lanes
+            lane = self._free_lanes.pop() if self._free_lanes else self._lanes
             self._lanes = max(self._lanes, lane + 1)
             episode = self.open[name] = Episode(name, lane, now)
             self._begin(lane)
@@ -170,9 +217,10 @@ class Episodes:
             if len(self._ended) > _REMEMBERED_ENDINGS:
                 self._ended.popitem(last=False)
         else:
+            assert state is not None  # `read` lets only a terminated step leave it out.
             self.decisions += 1
             record = episode.last = Record(
-                self.decisions, episode, episode.number, now, state, legal, last and last.action
+                self.decisions, episode, episode.number, now, state, legal, last.action if last else None
             )
             self.unsettled[record.id] = record
             episode.queue.append(record)
@@ -180,6 +228,7 @@ class Episodes:
         return record
 
     def reward(self, decision: int, reward: float) -> bool:
+        """Give a decision its late reward. Returns false if it already had one, or the wait for it is over."""
         record = self.unsettled.get(decision)
         if record is None or record.reward is not None or record.given_up:
             return False
@@ -189,6 +238,7 @@ class Episodes:
         return True
 
     def expire(self, now: float) -> None:
+        """Give up on the rewards and the silent episodes whose time has run out."""
         while self._waiting and now - next(iter(self._waiting.values())) > self.limits.reward_wait:
             record = self.unsettled[self._waiting.popitem(last=False)[0]]
             record.given_up = True
@@ -200,6 +250,7 @@ class Episodes:
             self._drain(episode)
 
     def _drain(self, episode: Episode) -> None:
+        """Settle an episode's oldest decisions as far as they are ready, and free its lane if none is left."""
         queue = episode.queue
         while queue and (queue[0].given_up or (queue[0].outcome and queue[0].reward is not None)):
             record = queue.popleft()
@@ -210,19 +261,17 @@ class Episodes:
             else:
                 self.completed += 1
         if not queue:
-            self._free.append(episode.lane)
+            self._free_lanes.append(episode.lane)
 
     def _action(self, value: int) -> int:
-        if not 0 <= value - self._actions.start < self._actions.size:
+        """The index of a discrete action, from its value."""
+        if not 0 <= (index := value - self._first_action) < self._action_count:
             raise Refused("INVALID_ARGUMENT", f"The action {value} is outside {self._actions}.")
-        return int(value - self._actions.start)
+        return index
 
-    def _vector(self, values: Any, space: Any, what: str, may_be_absent: bool) -> tuple[float, ...]:
+    def _vector(self, values: Iterable[float], size: int, what: str, may_be_absent: bool) -> tuple[float, ...]:
+        """A checked member of a box. It is empty if it was left out."""
         vector = tuple(values)
-        if (len(vector) != space.low.size and (vector or not may_be_absent)) or not all(
-            abs(x) <= self.largest for x in vector
-        ):
-            raise Refused(
-                "INVALID_ARGUMENT", f"The {what} must be a vector of {space.low.size} finite numbers {WITHIN_LIMIT}."
-            )
+        if (len(vector) != size and (vector or not may_be_absent)) or not all(abs(x) <= self.largest for x in vector):
+            raise Refused("INVALID_ARGUMENT", f"The {what} must be a vector of {size} finite numbers {WITHIN_LIMIT}.")
         return vector

@@ -15,9 +15,13 @@ import sqlite3
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 from bellmesh.core.errors import BellmeshError, InputError
 from bellmesh.core.files import replacing
+
+Event: TypeAlias = tuple[float, str, bytes, bytes]
+"""A row as SQLite gives it: (time, kind, request, reply). The kind is `LIMITS`, `DECIDE` or `REWARD`."""
 
 FILE = "journal.sqlite"
 LIMITS, DECIDE, REWARD = "limits", "decide", "reward"
@@ -27,9 +31,10 @@ _EVENTS = "SELECT time, kind, request, reply FROM events ORDER BY id"
 
 
 class Journal:
-    """An entry survives the death of the process once `append` returns. A power cut may lose the last few.
+    """The journal in a served agent's folder. Iterating over it gives its events in order.
 
-    Only the holder of the folder's lock may append. One that is only read never changes the database or its log.
+    An event survives the death of the process once `append` returns, but a power cut may lose the last few. Only the
+    holder of the folder's lock may append. A journal that is only read never changes the database or its log.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -43,7 +48,7 @@ class Journal:
         except (sqlite3.Error, OSError) as error:
             raise self._failure(error) from error
 
-    def __iter__(self) -> Iterator[tuple[float, str, bytes, bytes]]:
+    def __iter__(self) -> Iterator[Event]:
         try:
             with contextlib.nullcontext(self._db) if self._db else self._open_to_read() as db:
                 yield from db.execute(_EVENTS)
@@ -69,7 +74,10 @@ class Journal:
 
     @contextlib.contextmanager
     def _open_to_read(self) -> Iterator[sqlite3.Connection]:
-        """Beside the writer if that is on this machine. Otherwise nobody may be writing, and SQLite takes no lock."""
+        """A connection for reading. It shares the files with the writer, if that is on this machine.
+
+        Otherwise SQLite takes no lock, so nobody may be writing, and that is checked afterwards.
+        """
         if self._is_written_here():
             with _connection(self._path, "mode=ro") as db:
                 yield db
@@ -88,7 +96,7 @@ class Journal:
             self._check_unchanged(before)
 
     def _is_written_here(self) -> bool:
-        """Refuses a journal that another host has open."""
+        """Whether the writer's note is from this machine. Raises if another host has the journal open."""
         note = self._folder / _WRITER
         try:
             writer = json.loads(note.read_bytes())
@@ -106,11 +114,14 @@ class Journal:
 
     @functools.cached_property
     def _mount(self) -> str:
-        """The same for processes that share memory through the folder's files, in one container or in several."""
+        """A text that is the same for processes that share memory through the folder's files, even across
+        containers.
+        """
         kernel = _BOOT_ID.read_text().strip() if _BOOT_ID.exists() else socket.gethostname()
         return f"{kernel} {self._folder.stat().st_dev}"
 
     def _stamps(self) -> dict[str, tuple[int, int]]:
+        """The size and time of change of the database and its log, by which a write is noticed."""
         found = {name: path.stat() for name in (FILE, _LOG) if (path := self._folder / name).exists()}
         return {name: (stat.st_size, stat.st_mtime_ns) for name, stat in found.items()}
 

@@ -102,10 +102,10 @@ def test_a_journal_that_already_holds_a_huge_reward_opens_whole(tmp_path):
 
 
 def test_describing_never_replays_the_journal_under_another_request(tmp_path, monkeypatch):
-    desks, make, record = [], AgentService.__init__, AgentService._record
+    dispatchers, make, record = [], AgentService.__init__, AgentService._record
 
     def counting(self, description, new_dispatcher, *more):
-        make(self, description, lambda: desks.append(1) or new_dispatcher(), *more)
+        make(self, description, lambda: dispatchers.append(1) or new_dispatcher(), *more)
 
     def giving_way(self, *request):
         reply = record(self, *request)
@@ -129,4 +129,4 @@ def test_describing_never_replays_the_journal_under_another_request(tmp_path, mo
         while any(caller.is_alive() for caller in callers):
             decisions, completed, _, still_open = ask.counts()
             assert decisions == completed + still_open
-        assert (ask.counts()[0], len(desks)) == (27_000, 1)
+        assert (ask.counts()[0], len(dispatchers)) == (27_000, 1)
