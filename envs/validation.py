@@ -1,12 +1,12 @@
 """The gate between a learner and an environment that we do not control.
 
 Compiled code checks no bounds, so everything such an environment says is checked here, once for Python,
-remote and users' compiled environments alike, while its values are turned into indices.
+remote and users' compiled environments alike, while its values are encoded for the learner.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from bellmesh.core.arrays import Array, Flags, Floats, Ints, apart
 from bellmesh.core.jit.intrinsics import call_python
 from bellmesh.core.jit.kernels import kernel
 from bellmesh.core.objective import MAX_REWARD
-from bellmesh.core.spaces import Box, Space
+from bellmesh.core.spaces import Box, Finite, Space
 from bellmesh.envs.description import Description
-from bellmesh.envs.environment import Batch, Session
+from bellmesh.envs.environment import Batch, Engine, Session
 from bellmesh.envs.rewards import why_unsound
 
 _OUTSIDE_SPACE, _BAD_REWARD, _NO_LEGAL_ACTION = 1, 2, 3
@@ -29,9 +29,26 @@ class _Breach(Exception):
     """The environment broke its contract. `Checked.breach` says how."""
 
 
+class Codec(Protocol):
+    """A `@kernel` class that converts a lane between the environment's `values` and the encoded form of a learner."""
+
+    @property
+    def values(self) -> Array:
+        """A row for each lane, and a column for each dimension of the space."""
+
+    def encode(self, lane: int, encoded: Array, /) -> bool:
+        """Write the lane's value into `encoded`, and return whether it is in the space."""
+
+    def decode(self, lane: int, encoded: Array, /) -> None:
+        """Write the lane's entry of `encoded` into `values`."""
+
+
 @kernel
-class _FiniteCodec(NamedTuple):
+class _IndexCodec(NamedTuple):
+    """The codec of an indexed space. An index is a mixed-radix number whose digits are the parts."""
+
     given: Ints
+    """The values in the shape in which they were given."""
     values: Ints
     """The same, with a column for each part."""
     starts: Ints
@@ -55,7 +72,32 @@ class _FiniteCodec(NamedTuple):
 
 
 @kernel
+class _PartsCodec(NamedTuple):
+    """The codec of a tuple space that is too large to index. It checks each part, and passes the values on."""
+
+    given: Ints
+    values: Ints
+    starts: Ints
+    sizes: Ints
+
+    def encode(self, lane: int, vectors: Ints) -> bool:
+        inside = True
+        for i in range(len(self.sizes)):
+            value = self.values[lane, i]
+            fits = self.starts[i] <= value < self.starts[i] + self.sizes[i]
+            vectors[lane, i] = value if fits else self.starts[i]
+            inside &= fits
+        return inside
+
+    def decode(self, lane: int, vectors: Ints) -> None:
+        for i in range(len(self.sizes)):
+            self.values[lane, i] = vectors[lane, i]
+
+
+@kernel
 class _BoxCodec(NamedTuple):
+    """The codec of a box. It checks a vector that it encodes, and clips one that it decodes."""
+
     values: Floats
     low: Floats
     high: Floats
@@ -73,19 +115,31 @@ class _BoxCodec(NamedTuple):
             self.values[lane, i] = min(max(vectors[lane, i], self.low[i]), self.high[i])
 
 
-def codec(space: Space, values: Array) -> Any:
-    """Converts lanes between `values`, which it holds, and what a learner sees."""
-    if isinstance(space, Box):
-        return _BoxCodec(values, space.low, space.high)
+def codec(space: Space, values: Array) -> Codec:
+    """The codec of a space. It shares `values`, which has a row for each lane."""
+    if not isinstance(space, Finite):
+        return _BoxCodec(values, *space.bounds())
     starts, sizes = np.array([(part.start, part.size) for part in space.parts], np.int64).T.copy()
-    return _FiniteCodec(values[:], values.reshape(len(values), -1), starts, sizes)
+    kind = _IndexCodec if space.is_indexed else _PartsCodec
+    return kind(values[:], values.reshape(len(values), -1), starts, sizes)
 
 
-def observation_codec(space: Space, values: Array) -> Any:
+def observation_codec(space: Space, values: Array) -> Codec:
     """As `codec`, but a box takes any finite vector as it is. Gymnasium does not enforce bounds, and many pass them."""
     if isinstance(space, Box):
         space = Box(np.full_like(space.low, -np.inf), np.full_like(space.high, np.inf))
     return codec(space, values)
+
+
+def _why_outside(space: Space, value: Array) -> str:
+    """Why `observation_codec` refused a value, as the end of a sentence about it."""
+    if not isinstance(space, Finite):
+        return "is not finite"
+    if space.dimensions > 1:
+        for place, (part, number) in enumerate(zip(space.parts, value.tolist(), strict=True)):
+            if not part.start <= number <= (last := part.start + part.size - 1):
+                return f"is outside {space}: {part.title or f'part {place}'} must be from {part.start} to {last}"
+    return f"is outside {space}"
 
 
 @kernel
@@ -100,15 +154,16 @@ def _has_choice(legal: Flags | None, lane: int) -> bool:
 
 @kernel
 class Checked(NamedTuple):
-    """An engine around `inner`, which works in the environment's own values on the batch `raw`."""
+    """An engine that checks and encodes all that `inner` says. `inner` works in plain values, on the batch `raw`."""
 
-    inner: Any
+    inner: Engine
     raw: Batch
-    observations: Any
-    actions: Any
+    observations: Codec
+    actions: Codec
     breach: Ints
+    """The reason for the last refusal, and its lane."""
     resets: Ints
-    """How many have _BEGUN, and whether one is _UNDER_WAY."""
+    """How many resets have _BEGUN, and whether one is _UNDER_WAY, so that an error can say when it came."""
 
     def step(self, batch: Batch, count: int) -> None:
         for lane in range(count):
@@ -156,7 +211,12 @@ class Hosted(NamedTuple):
 
 
 class CheckedSession(Session):
-    """A session whose environment reads and writes `raw`. Subclasses call `drive` or `host`."""
+    """A session behind the gate. Its environment reads and writes values in `raw`, and learners see `batch`.
+
+    A subclass calls `drive` or `host` as it starts. `room` makes the arrays of `raw`, for one that needs another type.
+    """
+
+    engine: Checked
 
     def __init__(
         self,
@@ -170,13 +230,15 @@ class CheckedSession(Session):
             observation=room(description.observations, lanes), action=room(description.actions, lanes)
         )
 
-    def drive(self, inner: Any) -> None:
+    def drive(self, inner: Engine) -> None:
+        """Step the environment by a compiled engine."""
         observations = observation_codec(self.description.observations, self.raw.observation)
         actions = codec(self.description.actions, self.raw.action)
         breach, resets = np.zeros(2, np.int64), apart(np.zeros(2, np.int64))
         self.engine = Checked(inner, self.raw, observations, actions, breach, resets)
 
     def host(self, step: Callable[[int], None], reset: Callable[[int], None]) -> None:
+        """Step the environment by two Python functions, each of which takes a count of lanes."""
         self._hosted = step, reset
         self.drive(Hosted(id(step), id(reset)))
 
@@ -199,7 +261,7 @@ class CheckedSession(Session):
             return super()._explain(error)
         reason, lane = self.engine.breach
         seen, reward, space = self.raw.observation[lane].tolist(), self.raw.reward[lane], self.description.observations
-        wrong = "is not finite" if isinstance(space, Box) else f"is outside {space}"
+        wrong = _why_outside(space, self.raw.observation[lane])
         what = {
             _OUTSIDE_SPACE: f"the observation {seen}, which {wrong}",
             _BAD_REWARD: f"the reward {reward}, which {why_unsound(reward)}",

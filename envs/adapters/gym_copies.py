@@ -22,12 +22,12 @@ from bellmesh.core.errors import InputError, some
 from bellmesh.core.user_code.loading import UserCode, target_of
 from bellmesh.envs.adapters.masks import layers
 
-_Edits = list[tuple[Any, dict[str, Any]]]
+_Edits = list[tuple[EzPickle, dict[str, object]]]
 """Each `EzPickle` object, with the attributes in which it differs from a new one."""
 
 
-def registered_spec(env: Any) -> EnvSpec | None:
-    """What `gym.make` made the environment from, if it did, in a form that another process can use."""
+def registered_spec(env: object) -> EnvSpec | None:
+    """The spec from which `gym.make` made the environment, if it did, in a form that another process can use."""
     own = getattr(getattr(env, "unwrapped", env), "spec", None)
     spec = gym.registry.get(own.id) if isinstance(own, EnvSpec) else None
     if spec and isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
@@ -37,9 +37,9 @@ def registered_spec(env: Any) -> EnvSpec | None:
 
 
 class Copies:
-    """Each call returns a new copy of an instance, which is given directly or as `UserCode`."""
+    """A factory whose every call returns a new copy of an instance, which is given directly or as `UserCode`."""
 
-    def __init__(self, code: Any) -> None:
+    def __init__(self, code: object) -> None:
         self._code, self._has_warned = code, False
 
     def __call__(self) -> Any:
@@ -52,12 +52,12 @@ class Copies:
         except Exception as error:
             raise InputError(f"This environment cannot be copied ({error}). Pass its class or a factory.") from error
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A worker runs a user's file itself, edits and all."""
+    def __reduce__(self) -> tuple[object, ...]:
+        """An instance is sent with its edits. A user's file is not, since a worker runs it and so makes them."""
         return _received, (self._code, [] if isinstance(self._code, UserCode) else self._copy_and_edits(self._code)[1])
 
-    def _copy_and_edits(self, env: Any) -> tuple[Any, _Edits]:
-        """A plain deep copy, and what it lacks."""
+    def _copy_and_edits(self, env: object) -> tuple[object, _Edits]:
+        """A plain deep copy, and the edits that it lacks."""
         copies: dict[int, Any] = {}
         made, edits, unknown = copy.deepcopy(env, copies), [], []
         # `deepcopy` lists there everything that it has copied. The list grows as the edits are copied in turn.
@@ -84,7 +84,7 @@ class Copies:
 class _Contents(cloudpickle.Pickler):  # type: ignore[misc]
     """Everything in a value as bytes to compare, or None if it cannot be pickled. It stops at any of `owners`."""
 
-    def __init__(self, value: Any, owners: list[Any]) -> None:
+    def __init__(self, value: object, owners: list[object]) -> None:
         super().__init__(file := io.BytesIO())
         self._owners, self.has_owner = set(map(id, owners)), False
         self.data: bytes | None = None
@@ -94,29 +94,31 @@ class _Contents(cloudpickle.Pickler):  # type: ignore[misc]
             return
         self.data = file.getvalue()
 
-    def persistent_id(self, value: Any) -> str | None:
+    def persistent_id(self, value: object) -> str | None:
         if id(value) not in self._owners:
             return None
         self.has_owner = True
         return "owner"
 
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> object:
         return (dict, (), vars(value)) if isinstance(value, EzPickle) else super().reducer_override(value)
 
 
-def _has_function_of_itself(env: Any) -> bool:
+def _has_function_of_itself(env: object) -> bool:
+    """Whether the environment holds a function that refers back to it, such as a replaced `step`."""
     owners = layers(env)
     held = (getattr(value, "__func__", value) for layer in owners for value in getattr(layer, "__dict__", {}).values())
     return any(isinstance(value, FunctionType) and _Contents(value, owners).has_owner for value in held)
 
 
-def _edited(env: Any, edits: _Edits) -> Any:
+def _edited(env: object, edits: _Edits) -> object:
     for owner, changed in edits:
         owner.__dict__.update(changed)
     return env
 
 
-def _received(code: Any, edits: _Edits) -> Copies:
+def _received(code: object, edits: _Edits) -> Copies:
+    """The `Copies` on a worker. The sender has already given any warning."""
     copies = Copies(_edited(code, edits))
     copies._has_warned = True
     return copies

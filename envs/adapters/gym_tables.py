@@ -14,7 +14,7 @@ from bellmesh.core import options as option_tools
 from bellmesh.core.errors import InputError, summarise, unknown
 from bellmesh.core.user_code.loading import target_of
 from bellmesh.envs.adapters.gym_copies import Copies, registered_spec
-from bellmesh.envs.adapters.gym_sessions import GymEnvironment
+from bellmesh.envs.adapters.gym_sessions import GymEnvironment, GymLike
 from bellmesh.envs.adapters.masks import is_as_shipped, layers
 from bellmesh.envs.environment import Environment
 from bellmesh.envs.models.mdp import MDP
@@ -27,7 +27,8 @@ _TABLES = {
 }
 
 
-def from_id(gym_id: str, options: dict[str, Any]) -> Environment:
+def from_id(gym_id: str, options: dict[str, object]) -> Environment:
+    """The environment that `gym.make` makes from an id and its options."""
     name = f"gym:{gym_id}"
     options = dict(options)
     limit = {"max_episode_steps": options.pop("max_episode_steps")} if "max_episode_steps" in options else {}
@@ -44,7 +45,7 @@ def from_id(gym_id: str, options: dict[str, Any]) -> Environment:
 
 
 def from_instance(
-    name: str, probe: Any, code: Any, options: dict[str, Any], given: tuple[Any, ...] = ()
+    name: str, probe: GymLike, code: object, options: dict[str, object], given: tuple[object, ...] = ()
 ) -> Environment:
     """`probe` is what `code` makes. If `code` is itself an instance, each lane gets a deep copy of it."""
     if model := table_of(probe, name):
@@ -55,7 +56,7 @@ def from_instance(
     return GymEnvironment(name, functools.partial(copies), {}, copies(), (code,))
 
 
-def table_of(env: gym.Env[Any, Any], name: str) -> MDP | None:
+def table_of(env: GymLike, name: str) -> MDP | None:
     """The environment as a model, if its table says everything about it. The table itself may have been edited."""
     *wrappers, table = stack = layers(env)
     if (
@@ -84,15 +85,17 @@ def table_of(env: gym.Env[Any, Any], name: str) -> MDP | None:
     )
 
 
-def _items(table: Any) -> Iterable[tuple[Any, Any]]:
+def _items(table: Any) -> Iterable[tuple[int, Any]]:
+    """The keys and values of a dict, or the indices and items of a list."""
     return table.items() if isinstance(table, Mapping) else enumerate(table)
 
 
 def _limit(max_episode_steps: int | None = None) -> None:
-    """The option that `gym.make` itself takes."""
+    """Its signature types the one option that `gym.make` itself takes."""
 
 
-def _checked(gym_id: str, options: dict[str, Any], name: str) -> dict[str, Any]:
+def _checked(gym_id: str, options: dict[str, object], name: str) -> dict[str, object]:
+    """The options, parsed and checked against the signature of the environment's constructor where it is known."""
     spec = gym.registry.get(gym_id)
     if options and spec and spec.entry_point:
         creator = spec.entry_point if callable(spec.entry_point) else load_env_creator(spec.entry_point)
@@ -101,6 +104,6 @@ def _checked(gym_id: str, options: dict[str, Any], name: str) -> dict[str, Any]:
     return option_tools.checked(lambda **_: None, options, name)
 
 
-def _make(gym_id: str | EnvSpec, **keywords: Any) -> gym.Env[Any, Any]:
+def _make(gym_id: str | EnvSpec, **keywords: Any) -> GymLike:
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         return gym.make(gym_id, disable_env_checker=True, **keywords)

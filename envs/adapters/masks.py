@@ -3,15 +3,15 @@
 import functools
 import re
 import sys
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeGuard
 
 import gymnasium as gym
 import numpy as np
 
 from bellmesh.core.arrays import Array, Flags
 from bellmesh.core.errors import EnvironmentFault, InputError
-from bellmesh.core.spaces import Box, Finite, Space
+from bellmesh.core.spaces import Finite, Space, indexed
 
 KEY = "action_mask"
 _METHOD = "action_masks"
@@ -26,7 +26,7 @@ def is_ambiguous(actions: Finite) -> bool:
     return len(actions.parts) > 1 and sum(part.size for part in actions.parts) == actions.size
 
 
-def layers(env: Any) -> list[Any]:
+def layers(env: object) -> list[Any]:
     """An environment's wrappers from the outside in, and then the environment itself."""
     found = [env]
     while isinstance(found[-1], gym.Wrapper):
@@ -38,32 +38,33 @@ def layers(env: Any) -> list[Any]:
 class MaskReader:
     """Reads the masks of one instance, which has been reset: from the outermost `action_masks`, or else from `info`."""
 
-    def __init__(self, env: Any, name: str, actions: Space) -> None:
+    def __init__(self, env: object, name: str, actions: Space) -> None:
         self._name, self._layers = name, layers(env)
-        self._actions: Any = actions
-        self._shape = None if isinstance(actions, Box) else (actions.size,)
-        self._is_ambiguous = not isinstance(actions, Box) and is_ambiguous(actions)
+        finite = indexed(actions)
+        self._sizes = tuple(part.size for part in finite.parts) if finite else ()
+        self._shape = (actions.flags,)
+        self._is_ambiguous = finite is not None and is_ambiguous(finite)
         self._owner = next((layer for layer in self._layers if _has(layer, _METHOD)), None)
-        taxi: Any = sys.modules.get("gymnasium.envs.toy_text.taxi")
+        taxi = sys.modules.get("gymnasium.envs.toy_text.taxi")
         self._is_taxi = taxi is not None and type(self._layers[-1]) is taxi.TaxiEnv
         self._is_plain_taxi = self._is_taxi and all(map(is_as_shipped, self._layers))
 
-    def is_masked(self, info: Any) -> bool:
-        """Whether it has masks, judging by the `info` of a reset."""
+    def is_masked(self, info: object) -> bool:
+        """Whether the environment gives masks, judging by the `info` of a reset."""
         masked = self._owner is not None or self._in_info(info)
-        if masked and self._shape is None:
+        if masked and not self._sizes:
             raise InputError(f"{self._name} gives action masks, but its actions are continuous. Make them discrete.")
         return masked
 
-    def unread(self, info: Any) -> list[str]:
-        """What is named like a mask, but not as one that we read."""
+    def unread(self, info: object) -> list[str]:
+        """The attributes and `info` keys that are named like a mask, but are not among those that are read."""
         owners = self._layers[:-1] if self._is_taxi else self._layers
         names = {f"`{name}`" for layer in owners for name in dir(layer) if not name.startswith("_")}
         names |= {f'info["{key}"]' for key in (info if isinstance(info, Mapping) else ()) if key != KEY}
         return sorted(name for name in names if re.search(r"(?i)action.?masks?\b", name))
 
-    def read(self, info: Any) -> Flags:
-        """A flag for each whole action."""
+    def read(self, info: object) -> Flags:
+        """The current mask, with a flag for each whole action."""
         if self._owner is None:
             if not (isinstance(info, Mapping) and KEY in info):
                 raise EnvironmentFault(f'{self._name} left out info["{KEY}"]. Give it at every reset and step.')
@@ -79,28 +80,31 @@ class MaskReader:
             )
         return legal
 
-    def require_none(self, info: Any) -> None:
-        """For an environment that began without masks. Learners were built without them, so one would be lost."""
+    def require_none(self, info: object) -> None:
+        """Refuse a mask from an environment that began without one. The learner was built to ignore it."""
         if self._owner is not None or self._in_info(info):
             raise EnvironmentFault(
                 f"{self._name} gave an action mask, but had none after its first reset. Give one from every reset, "
                 f"with every flag set if all actions are legal, or define {_METHOD}()."
             )
 
-    def _in_info(self, info: Any) -> bool:
-        """Gymnasium's Taxi marks the actions that change something. The others are legal too, so that is no mask."""
+    def _in_info(self, info: object) -> TypeGuard[Mapping[str, object]]:
+        """Whether `info` holds a mask.
+
+        Gymnasium's Taxi marks the actions that change something. The others are legal too, so that is no mask.
+        """
         if self._is_plain_taxi or not (info and isinstance(info, Mapping) and KEY in info):
             return False
         inner = self._layers[-1]
         return not (self._is_taxi and np.array_equal(info[KEY], type(inner).action_mask(inner, inner.s)))
 
-    def _flags(self, mask: Any) -> Flags:
+    def _flags(self, mask: object) -> Flags:
         if (flags := self._joint(mask)) is None:
-            sizes = [part.size for part in self._actions.parts]
+            sizes = self._sizes
             by_part = f", or for each value of each part ({' + '.join(map(str, sizes))})" * (len(sizes) > 1)
             raise EnvironmentFault(
                 f"{self._name} gave the action mask {mask!r:.200}, not a flag for each action "
-                f"({self._actions.size:,}){by_part}. A flag is 0, 1, False or True."
+                f"({self._shape[0]:,}){by_part}. A flag is 0, 1, False or True."
             )
         return flags
 
@@ -109,13 +113,14 @@ class MaskReader:
         whole = _as_flags(mask)
         if whole is not None and whole.shape == self._shape and (not self._is_ambiguous or type(mask) is JointFlags):
             return whole
-        sizes = tuple(part.size for part in self._actions.parts)
+        sizes = self._sizes
         if whole is not None and whole.shape == (sum(sizes),):
             return _combined(np.split(whole, np.cumsum(sizes[:-1])))
         if (isinstance(mask, tuple | list) or np.ndim(mask) > 0) and len(mask) == len(sizes):
             parts = [np.ones(n, bool) if one is None else _as_flags(one) for one, n in zip(mask, sizes, strict=True)]
-            if all(part is not None and part.shape == (n,) for part, n in zip(parts, sizes, strict=True)):
-                return _combined(parts)
+            fitting = [part for part, n in zip(parts, sizes, strict=True) if part is not None and part.shape == (n,)]
+            if len(fitting) == len(sizes):
+                return _combined(fitting)
         return whole.ravel() if whole is not None and whole.shape == sizes else None
 
 
@@ -129,13 +134,13 @@ def is_as_shipped(layer: Any) -> bool:
     return all(home.startswith("gymnasium.") for home in homes)
 
 
-def _has(layer: Any, name: str) -> bool:
-    """Unlike `hasattr`, this does not take a property that fails for one that is absent."""
+def _has(layer: object, name: str) -> bool:
+    """Whether an object has an attribute. Unlike `hasattr`, this counts a property that raises."""
     return getattr(type(layer), name, None) is not None or getattr(layer, name, None) is not None
 
 
-def _as_flags(mask: Any) -> Flags | None:
-    """None unless it is an array of nothing but 0 and 1."""
+def _as_flags(mask: object) -> Flags | None:
+    """The mask as booleans, or None unless it is an array of nothing but 0 and 1."""
     try:
         array: Array = np.asarray(mask)
     except ValueError:  # Its rows differ in length.
@@ -150,6 +155,6 @@ def _as_flags(mask: Any) -> Flags | None:
     return None if np.count_nonzero(flags != array) else flags
 
 
-def _combined(parts: list[Any]) -> Flags:
-    """A whole action is legal if each of its parts is."""
+def _combined(parts: Sequence[Flags]) -> Flags:
+    """The mask of whole actions from a mask for each part. A whole action is legal if each of its parts is."""
     return np.ravel(functools.reduce(np.logical_and.outer, parts))

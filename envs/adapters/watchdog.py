@@ -55,7 +55,7 @@ class Watch:
 
 @contextlib.contextmanager
 def awaiting(who: Callable[[], str]) -> Iterator[None]:
-    """Mark a call to an environment, for any `Watch` over this thread. `who` begins the complaint."""
+    """Mark a call to an environment, so that any `Watch` over this thread times it. `who()` begins the error."""
     if (watch := _watch.get()) is None:
         yield
         return

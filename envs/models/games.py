@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,9 +24,10 @@ _STEP_SIZE, _EPSILON = 0.1, 0.1
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Game(Environment):
-    """As an environment it contains the opponent, and shows the state and the opponent's last action.
+    """A Markov game between the learner and an opponent, who move at the same time.
 
-    Several other players are one opponent, whose action is their joint action.
+    As an environment it contains the opponent, and shows the state and the opponent's last action. Several other
+    players count as one opponent, whose action is their joint action.
     """
 
     rules: MDP
@@ -34,7 +35,7 @@ class Game(Environment):
     actions: Discrete
     other_actions: Discrete
     opponent: Floats | None = None
-    """The probability of each of its actions in each state. With none it learns, by Q-learning in each lane."""
+    """The opponent's policy, by state and action. With None it learns, by Q-learning in each lane."""
     other_reward: Floats | None = None
     """What a learning opponent gets for each state and joint action. By default, what the learner loses."""
 
@@ -59,11 +60,17 @@ class Game(Environment):
             object.__setattr__(self, "opponent", chances / chances.sum(axis=1, keepdims=True))
 
     @functools.cached_property
-    def description(self) -> Description:  # type: ignore[override]
+    def observations(self) -> Discrete:
+        """Each state of the rules, after each of the opponent's actions or after none."""
         lasts = [*self.other_actions.labels(), "nothing"]
         names = tuple(f"{state} after {last}" for state in self.rules.states.labels() for last in lasts)
-        shown = {"observations": Discrete(len(names), names=names), "actions": self.actions}
-        return dataclasses.replace(self.rules.description, settable_states=0, **shown)  # type: ignore[arg-type]
+        return Discrete(len(names), names=names)
+
+    @functools.cached_property
+    def description(self) -> Description:
+        return dataclasses.replace(
+            self.rules.description, observations=self.observations, actions=self.actions, settable_states=0
+        )
 
     @functools.cached_property
     def identity(self) -> str:
@@ -72,7 +79,7 @@ class Game(Environment):
 
     @functools.cached_property
     def model(self) -> MDP | None:
-        """Against a fixed opponent, the game is an MDP."""
+        """The MDP that the game is against a fixed opponent, or None if the opponent learns."""
         if self.opponent is None:
             return None
         rules, others = self.rules, self.other_actions.size
@@ -84,7 +91,7 @@ class Game(Environment):
             *(action, rules.next_state * (others + 1) + other, rules.probability * self.opponent[state, other]),
             rules.outcome_rewards(),
             terminal=rules.terminal,
-            states=self.description.observations,  # type: ignore[arg-type]
+            states=self.observations,
             actions=self.actions,
             name=rules.name,
             start=start,
@@ -92,7 +99,7 @@ class Game(Environment):
         return dataclasses.replace(model, objective=rules.objective, step_limit=rules.step_limit, costs=rules.costs)
 
     def default_lanes(self, mode: Mode) -> int:
-        """Each lane has its own opponent, so one that learns is met in one lane."""
+        """Each lane has its own opponent, so against one that learns the default is a single lane."""
         return 1 if self.opponent is None else super().default_lanes(mode)
 
     def open(self, seeds: Seeds) -> Session:
@@ -105,13 +112,16 @@ class Game(Environment):
         )
         return SimulatorEnvironment(self.rules.name, made, {}).open(seeds)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
 
 @simulator(boundscheck=True)
 class _AgainstLearner(NamedTuple):
-    """A lane holds the game's state and then its opponent's table, which outlasts episodes."""
+    """The simulator of a game whose opponent learns by epsilon-greedy Q-learning.
+
+    A lane holds the game's state and then the opponent's table of action values, which outlasts episodes.
+    """
 
     rules: TableSimulator
     paid: Floats

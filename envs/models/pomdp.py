@@ -5,7 +5,7 @@ import functools
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,10 @@ from bellmesh.envs.environment import Environment, Session
 from bellmesh.envs.models.mdp import MDP
 from bellmesh.envs.models.sampling import AliasTable, TableSession, TableSimulator
 from bellmesh.envs.simulator import Layout, simulator
-from bellmesh.envs.tables.building import SUM_TOLERANCE
+from bellmesh.envs.tables.building import SUM_TOLERANCE, Matrix
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 NOTHING_YET = "(start)"
 _MOST_UNROLLED = 20_000_000
@@ -26,19 +29,26 @@ _MOST_UNROLLED = 20_000_000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class POMDP(Environment):
-    """As an environment it shows only observations, with one more, `(start)`, before the first action."""
+    """A partially observable MDP: a hidden MDP, and a sensor that gives P(observation | action, next state).
+
+    Build one with `POMDP.of`. As an environment it shows only observations, with one more, `(start)`, before the first
+    action.
+    """
 
     mdp: MDP
     """The problem as it would be if the state could be seen."""
     observations: Discrete
-    sensor: Any
+    sensor: "sparse.csr_array"
     """A SciPy CSR array whose row `action * states + next_state` is the distribution of the observation."""
 
     offers = ("a simulator",)
 
     @classmethod
-    def of(cls, mdp: MDP, sensor: Any, observations: Sequence[str] | None = None) -> "POMDP":
-        """`sensor` is dense, by action, next state and observation, or sparse with row `action * states + state`."""
+    def of(cls, mdp: MDP, sensor: Matrix, observations: Sequence[str] | None = None) -> "POMDP":
+        """Build a POMDP from an MDP that allows every action everywhere, a sensor, and the observations' names.
+
+        `sensor` is dense with shape (actions, next states, observations), or sparse with row `action * states + state`.
+        """
         from scipy import sparse
 
         rows = mdp.actions.size * mdp.states.size
@@ -46,28 +56,29 @@ class POMDP(Environment):
             sensor = np.reshape(sensor, (rows, -1))
         if np.ndim(sensor) != 2 or np.shape(sensor)[0] != rows:
             raise InputError("A sensor has a distribution over the observations for each action and next state.")
-        sensor = sparse.csr_array(sensor, dtype=float, copy=True)
-        sensor.check_format()
-        sensor.sum_duplicates()
-        sensor.eliminate_zeros()
-        if not ((sensor.data > 0).all() and np.allclose(sums := sensor.sum(axis=1), 1, rtol=0, atol=SUM_TOLERANCE)):
+        matrix = sparse.csr_array(sensor, dtype=float, copy=True)
+        matrix.check_format()
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        if not ((matrix.data > 0).all() and np.allclose(sums := matrix.sum(axis=1), 1, rtol=0, atol=SUM_TOLERANCE)):
             raise InputError("Each of a sensor's distributions must be 0 or more and sum to 1.")
         if len(mdp.action) != rows:
             raise InputError("The legal actions would reveal the state, so a POMDP must allow every action everywhere.")
-        sensor.data /= np.repeat(sums, np.diff(sensor.indptr))
-        return cls(mdp, Discrete(sensor.shape[1], names=None if observations is None else tuple(observations)), sensor)
+        matrix.data /= np.repeat(sums, np.diff(matrix.indptr))
+        return cls(mdp, Discrete(matrix.shape[1], names=None if observations is None else tuple(observations)), matrix)
 
     @functools.cached_property
     def rewards(self) -> Floats:
-        """By action and state."""
+        """The expected rewards, with shape (actions, states)."""
         return read_only(np.ascontiguousarray(self.mdp.reward.reshape(self.mdp.states.size, -1).T))
 
     @functools.cached_property
-    def moves(self) -> Any:
+    def moves(self) -> "sparse.csr_array":
         """A CSR array with row `action * states + state`, of the moves after which the episode goes on."""
         return self.transitions(ending=False)
 
-    def transitions(self, ending: bool) -> Any:
+    def transitions(self, ending: bool) -> "sparse.csr_array":
+        """The transitions that end the episode, or those that do not, as a CSR array like `moves`."""
         from scipy import sparse
 
         mdp, states = self.mdp, self.mdp.states.size
@@ -76,7 +87,7 @@ class POMDP(Environment):
         return sparse.csr_array((mdp.probability[kept], (row[kept], mdp.next_state[kept])), (len(mdp.action), states))
 
     def unrolled(self, horizon: int) -> "POMDP":
-        """The same with state `step * states + state`, ending after `horizon` steps."""
+        """The same problem with the time in its state, `step * states + state`, ending after `horizon` steps."""
         mdp, states = self.mdp, self.mdp.states.size
         if horizon * len(mdp.next_state) > _MOST_UNROLLED:
             raise InputError(
@@ -98,8 +109,10 @@ class POMDP(Environment):
         return POMDP(longer, self.observations, self.sensor[rows.ravel()])
 
     @functools.cached_property
-    def description(self) -> Description:  # type: ignore[override]
-        shown = Discrete(self.observations.size + 1, names=(*self.observations.labels(), NOTHING_YET))
+    def description(self) -> Description:
+        shown = Discrete(
+            self.observations.size + 1, names=(*self.observations.labels(), NOTHING_YET), title=self.observations.title
+        )
         return dataclasses.replace(self.mdp.description, observations=shown, settable_states=0, hidden=True)
 
     @functools.cached_property
@@ -115,7 +128,7 @@ class POMDP(Environment):
     def __repr__(self) -> str:
         return f"<POMDP {self.mdp.name}: {self.mdp.states.size:,} states, {self.observations.size:,} observations>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return POMDP, (self.mdp, self.observations, self.sensor)
 
     def open(self, seeds: Seeds) -> Session:
@@ -124,6 +137,8 @@ class POMDP(Environment):
 
 @simulator
 class HiddenSimulator(NamedTuple):
+    """The simulator of a POMDP. It steps the hidden MDP, and then draws an observation from the sensor."""
+
     hidden: TableSimulator
     sensor: AliasTable
     states: int

@@ -1,6 +1,6 @@
 """The compiled simulator of a transition table: one random draw and one cache line for each step."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,11 +8,11 @@ from bellmesh.core.arrays import Array, Floats, Ints, Seeds, apart, read_only, s
 from bellmesh.core.errors import InputError
 from bellmesh.core.jit.intrinsics import read
 from bellmesh.core.jit.kernels import kernel
-from bellmesh.core.spaces import Discrete
+from bellmesh.core.spaces import Discrete, require_indexed
 from bellmesh.core.streams import Stream
 from bellmesh.envs.description import Description
 from bellmesh.envs.environment import Batch, Session
-from bellmesh.envs.simulator import Layout, Simulated, simulator
+from bellmesh.envs.simulator import Layout, Simulated, Simulator, simulator
 from bellmesh.envs.tables.model import Model
 
 MAX_TABLE = 2**29
@@ -25,7 +25,10 @@ _OUTCOME = np.dtype([("reward", np.float64), ("target", np.uint32), ("threshold"
 
 @kernel
 class AliasTable(NamedTuple):
-    """Many discrete distributions. Row `i` has the slots from `first[i]` to `first[i + 1]`."""
+    """Many discrete distributions, each sampled in constant time by Walker's alias method.
+
+    Row `i` has the slots from `first[i]` to `first[i + 1]`. `draw` returns an outcome's target and its reward.
+    """
 
     first: Ints
     outcomes: Array
@@ -90,9 +93,12 @@ def _noisy(reward: float, noise: Floats | None, row: int, rng: Stream) -> float:
 
 @simulator
 class TableSimulator(NamedTuple):
+    """The simulator of a `Model`. A lane's state is one number, the index of the model's state."""
+
     transitions: AliasTable
     """Row `state * actions + action`."""
     starts: AliasTable
+    """One row, the distribution of the start state."""
     live_states: Ints
     noise: Floats | None
     actions: int
@@ -142,12 +148,14 @@ class TableSimulator(NamedTuple):
 
 
 class TableSession(Session):
-    """A model was checked when it was built, so its simulator needs no gate.
+    """A session of a known model. The model was checked when it was built, so it needs no validation gate.
 
-    Each entry of a lane's state is from 0 to just below its entry in `limits`.
+    Only a snapshot is checked: each entry of a lane's state must be from 0 to just below its entry in `limits`.
     """
 
-    def __init__(self, description: Description, instance: Any, limits: list[int], seeds: Seeds) -> None:
+    engine: Simulated
+
+    def __init__(self, description: Description, instance: Simulator, limits: list[int], seeds: Seeds) -> None:
         self.description, self._limits = description, limits
         self.batch = apart(Batch.empty(description, len(seeds)))
         self.engine = apart(Simulated.of(instance, instance.describe(), seeds))
@@ -155,11 +163,11 @@ class TableSession(Session):
     def restore(self, snapshot: bytes) -> None:
         before = self.snapshot()
         super().restore(snapshot)
-        observations: Any = self.description.observations
+        observations = require_indexed(self.description.observations, "A model")
         for array, limits in ((self.engine.state, self._limits), (self.batch.observation, observations.size)):
             if not ((array >= 0) & (array < limits)).all():
                 super().restore(before)
                 raise InputError("The snapshot holds a state that this model does not have.")
 
     def _state(self) -> list[Array]:
-        return self.engine.arrays(self.batch)  # type: ignore[no-any-return]
+        return self.engine.arrays(self.batch)

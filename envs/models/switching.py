@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from bellmesh.envs.environment import Environment, Session
 from bellmesh.envs.models.mdp import MDP
 from bellmesh.envs.models.sampling import TableSession, TableSimulator
 from bellmesh.envs.simulator import Layout, simulator
+from bellmesh.envs.tables.model import Model
 
 _CLOCK, _PHASE = 1, 2
 
@@ -36,7 +37,7 @@ class Switching(Environment):
             raise InputError("Models that take turns must agree in their states, their actions, and in having costs.")
 
     @functools.cached_property
-    def description(self) -> Description:  # type: ignore[override]
+    def description(self) -> Description:
         return dataclasses.replace(
             self.first.description, masked=self.first.description.masked or self.second.description.masked
         )
@@ -45,7 +46,7 @@ class Switching(Environment):
     def identity(self) -> str:
         return f"{self.first.identity} {self.second.identity} {self.steps}"
 
-    def phases(self) -> list[tuple[int, MDP]]:
+    def phases(self) -> list[tuple[int, Model]]:
         return [(step, (self.first, self.second)[turn % 2]) for turn, step in enumerate((0, *self.steps))]
 
     def open(self, seeds: Seeds) -> Session:
@@ -58,6 +59,8 @@ class Switching(Environment):
 
 @simulator
 class _Turns(NamedTuple):
+    """The simulator of `Switching`. A lane holds the model's state, its count of steps, and its count of switches."""
+
     first: TableSimulator
     second: TableSimulator
     steps: Ints
@@ -68,7 +71,7 @@ class _Turns(NamedTuple):
     def place(self, state: Ints, index: int, rng: Stream) -> int:
         return self.first.place(state, index, rng)
 
-    def step(self, state: Ints, action: int, rng: Stream) -> Any:
+    def step(self, state: Ints, action: int, rng: Stream) -> tuple[int, float, bool]:
         outcome = self.second.step(state, action, rng) if state[_PHASE] & 1 else self.first.step(state, action, rng)
         state[_CLOCK] += 1
         state[_PHASE] += state[_CLOCK] >= self.steps[state[_PHASE]]
