@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,11 @@ class _Layer(NamedTuple):
 
 
 class Assignments:
-    """Memory follows the assignments and the cells that end up non-zero, never the size of the table."""
+    """A table that is filled by `assign` and `assign_block`, and can be read after `finish`.
+
+    An index of `ANY` is a wildcard. Memory is proportional to the assignments and to the cells that end up non-zero,
+    never to the size of the table.
+    """
 
     def __init__(self, name: str, shape: Sequence[int]) -> None:
         if math.prod(shape) >= 2**63:
@@ -33,10 +37,12 @@ class Assignments:
         self._written = 0
 
     def assign(self, cell: Sequence[int], value: float, token: int) -> None:
-        """`token` says where in the file this was written."""
+        """Set a cell, or all the cells under a shorter prefix. `token` says where in the file this was written."""
         self._single.append((*cell, *[ANY] * (len(self.shape) - len(cell)), value, token))
 
-    def assign_block(self, prefix: Sequence[int], places: Sequence[Ints], values: Any, token: Any) -> None:
+    def assign_block(
+        self, prefix: Sequence[int], places: Sequence[Ints], values: Floats | float, token: Ints | int
+    ) -> None:
         """Clear all the cells under `prefix`, then set those at `places`."""
         self.assign(prefix, 0.0, -1)
         self._flush()
@@ -45,6 +51,7 @@ class Assignments:
         self._blocks.append(np.column_stack(np.broadcast_arrays(*prefix, *places, values, token)).astype(float))
 
     def finish(self) -> None:
+        """Index the assignments for reading. Each is a *record*, with an entry in `values` and `tokens`."""
         self._flush()
         records = np.concatenate([np.zeros((0, len(self.shape) + 2)), *self._blocks])
         self._cells = records[:, :-2].astype(np.int64)
@@ -61,6 +68,7 @@ class Assignments:
             self._layers.append(_Layer(fixed, keys, latest_first[first]))
 
     def varies_along(self, axis: int) -> bool:
+        """Whether any assignment gives an index on this axis, and not a wildcard."""
         return any(axis in layer.fixed for layer in self._layers)
 
     def records(self, *cells: Ints) -> Ints:
@@ -82,6 +90,7 @@ class Assignments:
         return [index[kept] for index in cells], record[kept]
 
     def _candidates(self) -> Iterator[Ints]:
+        """The flat indices of the cells that some non-zero assignment covers, with wildcards expanded."""
         total, last = 0, len(self.shape) - 1
         for fixed, _, record in self._layers:
             record = record[self.values[record] != 0]

@@ -26,6 +26,10 @@ _WHOLE_START = "# The likeliest start state; Bellmesh reads these probabilities 
 
 
 def read(path: Path) -> Model | ModelWithSensor:
+    """The model in a file, with its sensor if it has observations.
+
+    A reward that depends on the observation is replaced by its expectation.
+    """
     # Only comments hold anything but ASCII, in whatever encoding their authors used.
     text = read_bytes(path).decode("utf-8-sig", errors="backslashreplace")
     parsed = Parsed(path.name, re.sub(rf"(?m)^start: \S+ {_WHOLE_START}", "start: ", text.removeprefix(_NO_DISCOUNT)))
@@ -80,7 +84,7 @@ def _distributions(parsed: Parsed, letter: str) -> tuple[list[Ints], Floats]:
 
 
 def write(model: Model, file: BinaryIO, suffix: str) -> None:
-    """The format has no endings, so they lead to one more state, `the_end`, which pays 0 for ever."""
+    """Write an `.mdp` file. The format has no endings, so they lead to one more state, `the_end`, which pays 0."""
     if suffix != ".mdp" or model.description.masked or model.noise is not None:
         raise InputError("Only .mdp can be written, and it has no illegal actions or noisy rewards. Use .npz or .csv.")
     size, ends = model.states.size, model.terminal is not None
@@ -113,7 +117,7 @@ def write(model: Model, file: BinaryIO, suffix: str) -> None:
 
 
 def _start(model: Model, states: list[str]) -> list[str]:
-    """An MDP in this grammar starts in one state or, with no `start:` line, in any with equal probability."""
+    """The `start:` line, if one is needed. The grammar allows an MDP one start state, or else a uniform start."""
     possible = np.flatnonzero(model.start)
     if len(possible) == 1:
         return [f"start: {states[possible[0]]}"]

@@ -40,12 +40,14 @@ class Parsed:
             table.finish()
 
     def where(self, token: int) -> str:
+        """The file's name and a token's line, to begin a message."""
         match = next(itertools.islice(_TOKEN.finditer(self._text), token, None), None) if token >= 0 else None
         if match is None:
             return self.name if token < 0 else f"{self.name}, at its end"
         return f"{self.name}, line {len(self._text[: match.end()].splitlines())}"
 
     def start(self) -> Floats:
+        """The probability of starting in each state."""
         size = self.spaces["states"].size
         if self._start is None or self._start[2] == ["uniform"]:
             return np.full(size, 1 / size)
@@ -53,7 +55,7 @@ class Parsed:
         if not how and len(words) == size and all(map(_NUMBER.fullmatch, words)):
             vector = np.array(words, float)
             if vector.min() >= 0 and abs(vector.sum() - 1) <= SUM_TOLERANCE:
-                return vector / vector.sum()  # type: ignore[no-any-return]
+                return np.asarray(vector / vector.sum())
             if not all(map(str.isdecimal, words)):
                 raise self._error(
                     f"the start probabilities sum to {vector.sum():g}; they must be 0 or more and sum to 1", token
@@ -121,6 +123,7 @@ class Parsed:
             self.tables[letter] = Assignments(f"{self.name}: {letter}", [self.spaces[axis].size for axis in axes])
 
     def _entry(self, letter: str) -> None:
+        """Read the rest of a T, O or R statement: a cell, a row or a matrix."""
         self._begin_tables()
         token = self._at - 2
         if letter not in self.tables:
@@ -184,6 +187,7 @@ class Parsed:
         return qualified or (word in _KEYWORDS and following[:1] == [":"])
 
     def _rest(self) -> list[str]:
+        """Take the tokens up to the next statement."""
         begin = self._at
         while self._at < len(self._tokens) and not self._is_statement(self._at):
             self._at += 1

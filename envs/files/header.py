@@ -5,8 +5,8 @@ import difflib
 import io
 import itertools
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 from bellmesh.core.errors import InputError, some
 
@@ -17,7 +17,13 @@ Columns = Mapping[str, Sequence[str]]
 """For each column that is wanted, the other headings that it may have."""
 
 
+class MissingColumn(InputError):
+    """A CSV file lacks a column that is required."""
+
+
 class Header(NamedTuple):
+    """Where a file's header is, and what it holds."""
+
     separator: str
     lines: int
     """The lines of the file up to the header's end."""
@@ -26,12 +32,22 @@ class Header(NamedTuple):
     """Where each wanted column is, if it is there."""
 
 
-def records(text: str, separator: str, skip: int = 0) -> Any:
+class Records(Protocol):
+    """A reader from the `csv` module, which does not publish its class."""
+
+    @property
+    def line_num(self) -> int: ...
+    def __iter__(self) -> Iterator[list[str]]: ...
+
+
+def records(text: str, separator: str, skip: int = 0) -> Records:
+    """The records of CSV text, after its first `skip` lines."""
     lines = itertools.islice(io.StringIO(text, newline=None), skip, None)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
 def find_header(name: str, text: str, required: Columns, optional: Columns) -> Header:
+    """The first record that has every required column, under any separator. Raises `MissingColumn` if none has."""
     wanted = [{_key(heading) for heading in (column, *others)} for column, others in required.items()]
     nearest: tuple[int, list[str]] = (-1, [])
     for separator in _SEPARATORS:
@@ -47,19 +63,21 @@ def find_header(name: str, text: str, required: Columns, optional: Columns) -> H
     have = set(map(_key, nearest[1]))
     missing = [column for column, keys in zip(required, wanted, strict=True) if not keys & have]
     seen = f" The nearest to a header has: {some((repr(cell[:40]) for cell in nearest[1]), 12)}." * (nearest[0] > 0)
-    raise InputError(f"{name} has no column called {' or '.join(missing)}.{seen}")
+    raise MissingColumn(f"{name} has no column called {' or '.join(missing)}.{seen}")
 
 
 def same_heading(one: str, other: str) -> bool:
+    """Whether two headings name the same column."""
     return _key(one) == _key(other)
 
 
 def _key(heading: str) -> str:
-    """Letter case, spacing, punctuation and a unit in brackets make no difference."""
+    """A heading without what makes no difference to it: letter case, spacing, punctuation and a unit in brackets."""
     return re.sub(r"\(.*\)\s*$|\[.*\]\s*$|[\W_]", "", heading.casefold())
 
 
 def _places(name: str, headings: list[str], wanted: Columns) -> dict[str, int]:
+    """The position of each wanted column that is there. A repeated or misspelt heading is refused."""
     keys, places = list(map(_key, headings)), {}
     for column, others in wanted.items():
         for heading in (column, *others):

@@ -1,4 +1,4 @@
-"""Where a log keeps what, and what its states are called."""
+"""Which columns of a log hold the state, the action and the reward, and how its states are named."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from bellmesh.envs.files.header import same_heading
 
 @dataclass(frozen=True)
 class Columns:
-    """Where a log keeps what. `bins` has the rising edges for any numeric column of the state."""
+    """The headings of a log's columns. `bins` has the rising edges for any numeric column of the state."""
 
     state: tuple[str, ...] = ("state",)
     action: str = "action"
@@ -24,8 +24,16 @@ class Columns:
     bins: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
     @classmethod
-    def given(cls, state: Any = None, bins: Any = None, **names: str | None) -> "Columns":
-        """`state` may be text with commas, and `bins` text such as "stock=0,5,10" or a list of such."""
+    def given(
+        cls,
+        state: str | Sequence[str] | None = None,
+        bins: str | Sequence[str] | Mapping[str, Sequence[float | str]] | None = None,
+        **names: str | None,
+    ) -> "Columns":
+        """The columns from a command's options.
+
+        `state` may be text with commas, and `bins` text such as "stock=0,5,10" or a list of such.
+        """
         parts = tuple(part.strip() for part in (state.split(",") if isinstance(state, str) else state or ("state",)))
         if names.get("reward") and names.get("cost"):
             raise InputError("Give --reward or --cost, not both.")
@@ -50,13 +58,13 @@ class Columns:
         return cls(parts, bins=found, **{key: name for key, name in names.items() if name})
 
     def bin_names(self, column: str) -> list[str]:
-        """A bin takes in its lower edge."""
+        """The names of a column's bins. Each bin includes its lower edge."""
         edges = [f"{edge:.12g}" for edge in self.bins[column]]
         return [f"under {edges[0]}", *(f"{a} to under {b}" for a, b in zip(edges, edges[1:])), f"{edges[-1]} and over"]  # noqa: B905, RUF007
 
-    def label(self, item: Any) -> str:
+    def label(self, item: object) -> str:
         """The name of the state that holds an environment's observation."""
-        values = list(item) if isinstance(item, tuple | np.ndarray) else [item]
+        values: list[Any] = list(item) if isinstance(item, tuple | np.ndarray) else [item]
         if len(values) != len(self.state) and not self.bins:
             return str(item)
         try:
@@ -75,8 +83,10 @@ class Columns:
 
 
 def joined(parts: Sequence[str]) -> str:
+    """The name of a state, from the names of its parts."""
     return parts[0] if len(parts) == 1 else f"({', '.join(parts)})"
 
 
 def plain_name(name: str) -> str:
+    """A name with 3.0 written as 3."""
     return re.sub(r"^(-?\d+)\.0+$", r"\1", name)

@@ -1,16 +1,15 @@
-"""Logs of past decisions, under their owner's column names."""
+"""Reading a log of past decisions from a CSV file, whatever its columns are called."""
 
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from bellmesh.core.arrays import Flags, Floats, Ints
+from bellmesh.core.arrays import Array, Flags, Floats, Ints
 from bellmesh.core.errors import InputError
 from bellmesh.core.spaces import Discrete
 from bellmesh.envs.files.header import same_heading
@@ -27,7 +26,7 @@ _DATE_FORMS = [day + time for day in _DAYS for time in ("", " %H:%M", " %H:%M:%S
 
 @dataclass(frozen=True)
 class Log:
-    """The steps whose outcome is known. `next_state` is 0 where the episode ends."""
+    """The steps of a log whose outcome is known, an entry for each. `next_state` is 0 where the episode ends."""
 
     name: str
     states: Discrete
@@ -38,10 +37,11 @@ class Log:
     reward: Floats
     terminal: Flags
     starts: Ints
+    """The first state of each episode."""
     costs: bool
     parts: list[pl.Series]
-    """Each column's name for each state."""
-    examples: Any
+    """For each column of the state, what it holds in each state."""
+    examples: Callable[[int], list[object]]
     """A function from a state to a few of its values as a user's rule would see them."""
     notes: tuple[str, ...]
 
@@ -101,6 +101,7 @@ def compact(keys: Ints, size: int) -> tuple[Ints, int]:
 
 
 def open_log(path: Path, columns: Columns, paid: bool) -> Sheet:
+    """A log's sheet. Without `paid`, only the state and the action are read, as for demonstrations."""
     required = dict.fromkeys((*columns.state, columns.action), ())
     if len(required) <= len(columns.state):
         raise InputError("Each column of the state, and the action, must be a different one.")
@@ -108,7 +109,7 @@ def open_log(path: Path, columns: Columns, paid: bool) -> Sheet:
         return Sheet(path, required, {}, numeric=columns.bins.keys())
     required |= dict.fromkeys(filter(None, (columns.reward, columns.cost, columns.episode, columns.order_by)), ())
     others = ("next_state",) * (len(columns.state) == 1)
-    optional: dict[str, Any] = {f"next_{part}": (f"{part}_next", *others) for part in columns.state}
+    optional: dict[str, Sequence[str]] = {f"next_{part}": (f"{part}_next", *others) for part in columns.state}
     optional |= TERMINAL | ({} if columns.reward or columns.cost else PAYMENT)
     optional |= {name: () for name, given in (("episode", columns.episode), ("step", columns.order_by)) if not given}
     optional = {name: more for name, more in optional.items() if not any(same_heading(name, own) for own in required)}
@@ -119,6 +120,7 @@ def open_log(path: Path, columns: Columns, paid: bool) -> Sheet:
 
 
 def read_log(path: Path, columns: Columns, case_sensitive: bool = False) -> Log:
+    """The steps in a log. With no columns for the next state, it is the state of the episode's next row."""
     sheet = open_log(path, columns, True)
     payment = columns.reward or columns.cost or sheet.one_of("reward", "cost")
     costs = bool(columns.cost) or (payment == "cost" and not columns.reward)
@@ -151,14 +153,24 @@ def read_log(path: Path, columns: Columns, case_sensitive: bool = False) -> Log:
     notes = (
         f"{blank:,} of {len(sheet):,} rows have a blank action, {payment} or next state, and are left out.",
     ) * bool(blank)
-    steps = (state, action, np.where(terminal, 0, next_state), -paid if costs else paid, terminal)
-    kept = steps if is_whole.all() else tuple(array[is_whole] for array in steps)
+    next_state, reward = np.where(terminal, 0, next_state), -paid if costs else paid
+    kept = slice(None) if is_whole.all() else is_whole
     examples = _Examples(sheet, columns, state, states, parts)
-    return Log(sheet.name, states, actions, *kept, state[order][is_first], costs, parts, examples, notes)  # type: ignore[call-arg,arg-type]
+    return Log(
+        sheet.name,
+        states,
+        actions,
+        *(state[kept], action[kept], next_state[kept], reward[kept], terminal[kept]),
+        state[order][is_first],
+        costs,
+        parts,
+        examples,
+        notes,
+    )
 
 
-def _sequence(sheet: Sheet, columns: Columns, needs_order: bool) -> tuple[Any, Flags]:
-    """The rows by episode and then in time, and which of those begin an episode."""
+def _sequence(sheet: Sheet, columns: Columns, needs_order: bool) -> tuple[Ints | slice, Flags]:
+    """The order of the rows by episode and then in time, and a flag for each in that order that begins an episode."""
     episode: Ints = np.zeros(len(sheet), np.int32)
     keys = []
     if (name := columns.episode or "episode") in sheet:
@@ -179,8 +191,11 @@ def _sequence(sheet: Sheet, columns: Columns, needs_order: bool) -> tuple[Any, F
     return order, is_first
 
 
-def _times(sheet: Sheet, column: str) -> Any:
-    """Numbers or dates. Dates such as 01/02/2026 are accepted only if every way to read them gives one order."""
+def _times(sheet: Sheet, column: str) -> Array:
+    """A column of numbers or dates, as numbers that sort in the same order.
+
+    Dates such as 01/02/2026 are accepted only if every way to read them gives one order.
+    """
     text = sheet.text(column)
     sheet.require(column, (text == "").to_numpy())
     if not text.str.contains(r"^\d+[-/]\d+[-/]\d+|^\d+\.\d+\.\d{4}|[A-Za-z]{3}").any():
@@ -200,6 +215,8 @@ def _times(sheet: Sheet, column: str) -> Any:
 
 
 class _Examples:
+    """The function `Log.examples`. A binned state has up to 20 values drawn from the log, and any other has one."""
+
     def __init__(self, sheet: Sheet, columns: Columns, state: Ints, states: Discrete, parts: list[pl.Series]) -> None:
         self._states, self._rows = states, {}
         self._parts = parts if len(parts) > 1 or columns.bins else []
@@ -213,7 +230,7 @@ class _Examples:
             )
             self._rows = dict(spaced.iter_rows())
 
-    def __call__(self, state: int) -> list[Any]:
+    def __call__(self, state: int) -> list[object]:
         if not self._parts:
             return [_value(self._states.item(state))]
         found = []
@@ -226,7 +243,8 @@ class _Examples:
         return found
 
 
-def _value(name: Any) -> Any:
+def _value(name: object) -> object:
+    """A name as a number, if it is written as one."""
     if isinstance(name, str) and re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?", name):
         return int(name) if re.fullmatch(r"-?\d+", name) else float(name)
     return name

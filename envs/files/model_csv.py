@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import polars as pl
@@ -14,7 +14,7 @@ from bellmesh.envs.files.numerals import rounding_of
 from bellmesh.envs.files.sheet import Sheet
 from bellmesh.envs.files.spelling import likely_slips, look_alikes, require_distinct
 from bellmesh.envs.rewards import first_unsound, why_unsound
-from bellmesh.envs.tables.building import from_transitions
+from bellmesh.envs.tables.building import Details, from_transitions
 from bellmesh.envs.tables.model import Model
 
 TERMINAL = {"terminal": ("terminated", "is_terminal", "done")}
@@ -26,7 +26,7 @@ _CASE = "case_sensitive"
 
 
 def read(path: Path, case_sensitive: bool | None = None) -> Model:
-    """Names that look like slips for each other are refused, unless `case_sensitive` or else the file says so."""
+    """The model in a file. Names that look alike are refused, unless `case_sensitive` or else the file allows them."""
     optional = PAYMENT | TERMINAL | _RARE | {_CASE: ()}
     sheet = Sheet(path, _REQUIRED, optional, numeric=("probability", *PAYMENT, *_RARE))
     if case_sensitive is None:
@@ -60,19 +60,24 @@ def read(path: Path, case_sensitive: bool | None = None) -> Model:
             raise sheet.error(int(differs.argmax()), f"another row gives a different {column}")
         return values
 
-    more: dict[str, Any] = {}
+    details: Details = {}
+    noise = None
     if "reward_sd" in given:
         noise = np.where(np.isnan(given["reward_sd"]), 0.0, given["reward_sd"])
         if (row := first_unsound(noise, least=0)) is not None:
             raise sheet.error(row, f"the {sheet.headings['reward_sd']} {noise[row]:g} {why_unsound(noise[row])}")
         pair = np.unique(state.astype(np.int64) * actions.size + action, return_inverse=True)[1]
-        more["noise"] = np.nan_to_num(shared("reward_sd", pair))[pair]
+        noise = np.nan_to_num(shared("reward_sd", pair))[pair]
     if "start_probability" in given:
         start = np.nan_to_num(shared("start_probability", state))
-        more["start"] = np.pad(start, (0, states.size - len(start)))
-    for column, key in (("discount_factor", "discount"), ("step_limit", "step_limit")):
-        if column in given and not np.isnan(value := shared(column, 0 * state)[0]):
-            more[key] = float(value)
+        details["start"] = np.pad(start, (0, states.size - len(start)))
+
+    def single(column: str) -> float | None:
+        """The one value that the file gives in a column, if it gives any."""
+        value = shared(column, 0 * state)[0] if column in given else np.nan
+        return None if np.isnan(value) else float(value)
+
+    details["discount"], details["step_limit"] = single("discount_factor"), single("step_limit")
     model = from_transitions(
         *(state, action, next_state, probability, paid),
         terminal=terminal,
@@ -82,13 +87,17 @@ def read(path: Path, case_sensitive: bool | None = None) -> Model:
         costs=payment == "cost",
         slack=lambda: rounding_of(sheet.text("probability")),
         locate=sheet.where,
-        **more,
+        noise=noise,
+        **details,
     )
     return dataclasses.replace(model, notes=model.notes + likely_slips(model))
 
 
 def space_of(columns: list[Ints], names: pl.Series) -> tuple[list[Ints], Discrete]:
-    """Names that are all plain whole numbers are put in numerical order; others keep the order given."""
+    """The space that has these names, and the columns of indices renumbered to suit it.
+
+    Names that are all plain whole numbers are put in numerical order; others keep the order given.
+    """
     numbers = names.cast(pl.Int64, strict=False)
     if not len(names) or numbers.null_count() or not (numbers.cast(pl.String) == names).all():
         return columns, Discrete(max(1, len(names)), names=tuple(names.to_list()) or ("",))
@@ -106,10 +115,11 @@ def _has_look_alikes(space: Discrete) -> bool:
 
 
 def write(model: Model, file: BinaryIO, suffix: str) -> None:
+    """Write a row for each outcome, with only those optional columns that the model needs."""
     widths = np.diff(model.first_outcome)
     state = np.repeat(model.pair_state, widths)
     rewards = model.outcome_rewards()
-    columns: dict[str, Any] = {
+    columns: dict[str, object] = {
         "state": names_of(model.states, state),
         "action": names_of(model.actions, np.repeat(model.action, widths)),
         "next_state": names_of(model.states, model.next_state),

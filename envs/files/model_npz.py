@@ -33,6 +33,7 @@ _KNOWN = (*_OUTCOMES, "reward", "terminal", "noise", "P", "R", *_CSR, "shape", "
 
 
 def read(path: Path) -> Model:
+    """The model in an archive. An array with an unknown name is refused, since it may be a misspelt one."""
     arrays = _load(path)
     for name in arrays.keys() - _KNOWN:
         raise unknown(f"array in {path.name}:", name, _KNOWN)
@@ -57,6 +58,7 @@ def _load(path: Path) -> Arrays:
 
 
 def _build(arrays: Arrays, name: str) -> Model:
+    """The model from any of three layouts: an entry for each outcome, dense P and R, or a CSR matrix and R."""
     if arrays.get("version", FORMAT) > FORMAT:
         raise InputError(f"{name} has format {arrays['version']}, from a newer Bellmesh.")
     more: dict[str, Any] = {key: arrays[key].item() for key in ("costs", "discount", "step_limit") if key in arrays}
@@ -85,6 +87,7 @@ def _build(arrays: Arrays, name: str) -> Model:
 
 
 def write(model: Model, file: BinaryIO, suffix: str) -> None:
+    """Write the layout with an entry for each outcome."""
     widths = np.diff(model.first_outcome)
     arrays: dict[str, Any] = {
         "version": FORMAT,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 
 from bellmesh.core.arrays import Floats
@@ -13,11 +14,11 @@ _MOST_ROUNDING = 0.005
 
 
 class UnclearNumber(Exception):
-    """Its arguments are the column, the row and what is wrong."""
+    """A cell is not a number, or could be either of two. The arguments are the column, the row and the problem."""
 
 
 def parse_numbers(columns: Sequence[pl.Series], separator: str) -> list[pl.Series]:
-    """Null where a cell is blank.
+    """Columns of text as numbers, with null where a cell is blank.
 
     Only a cell such as 1,234 could have either decimal mark. It follows the cells that leave no doubt.
     """
@@ -53,7 +54,8 @@ def rounding_of(typed: pl.Series) -> Floats:
     """
     places = typed.str.extract(r"[.,](\d+)").str.len_chars().fill_null(0) + 2 * typed.str.contains("%").cast(pl.UInt32)
     exact = (places < 2) | typed.str.contains("[eE/]")
-    return (0.1 ** places.cast(pl.Float64)).clip(upper_bound=0.999 * _MOST_ROUNDING).to_numpy() * ~exact.to_numpy()  # type: ignore[no-any-return]
+    rounding = (0.1 ** places.cast(pl.Float64)).clip(upper_bound=0.999 * _MOST_ROUNDING)
+    return np.where(exact.to_numpy(), 0.0, rounding.to_numpy())
 
 
 def _readings(column: pl.Series) -> pl.DataFrame:

@@ -16,7 +16,7 @@ from bellmesh.core.errors import InputError
 from bellmesh.core.files import read_bytes
 from bellmesh.core.jit.kernels import kernel
 from bellmesh.envs.files.csv_output import unguarded
-from bellmesh.envs.files.header import Columns, find_header, records
+from bellmesh.envs.files.header import Columns, MissingColumn, find_header, records
 from bellmesh.envs.files.numerals import UnclearNumber, parse_numbers
 
 _HEAD_BYTES = 200_000
@@ -26,7 +26,11 @@ _FALSE = ("", "0", "0.0", "0,0", "false", "f", "no", "n", "falsch", "faux", "fal
 
 
 class Sheet:
-    """`numeric` names the columns that should hold numbers. Where they are plain, they are parsed as they are read."""
+    """The wanted columns of a CSV file, with errors that name the line. Rows that are wholly blank are dropped.
+
+    Raises `MissingColumn` if a `required` column is absent. `numeric` names the columns that should hold numbers; where
+    those are written plainly, they are parsed as the file is read, which is faster.
+    """
 
     def __init__(self, path: Path, required: Columns, optional: Columns, numeric: Collection[str] = ()) -> None:
         self.name, self._path, self._required = path.name, path, required
@@ -41,7 +45,7 @@ class Sheet:
         self._records: Ints | None = None
         cells = None
         if self._header.separator != ";":  # With semicolons, 1.200 may not mean what it seems to.
-            with contextlib.suppress(InputError):
+            with contextlib.suppress(InputError):  # Then every cell is read as text, and any real fault is raised.
                 cells = self._cells(numeric)
         self._frame = self._cells(()) if cells is None else cells
         if (spilt := _is_filled(self._frame.drop_in_place(_SPILL))).any():
@@ -63,28 +67,35 @@ class Sheet:
         return column in self.headings
 
     def has_optional(self, column: str) -> bool:
+        """Whether the file has this column, and need not have had it."""
         return column in self and column not in self._required
 
     def where(self, row: int) -> str:
+        """The file's name and a row's line, to begin a message."""
         return f"{self.name}, line {self.line(row)}"
 
     def line(self, row: int) -> int:
+        """The line of the file on which a row begins, counted from 1."""
         reader = records(self._text(), self._header.separator, self._header.lines)
         for _ in itertools.islice(reader, row if self._records is None else int(self._records[row])):
             pass
         return int(self._header.lines + reader.line_num + 1)
 
     def error(self, row: int, problem: str) -> InputError:
+        """The error for a problem in a row. It gives the line, and the row's state and action."""
         named = ((key, self.text(key)[int(row)]) for key in ("state", "action") if key in self)
         context = ", ".join(f"{key} {name!r}" for key, name in named if name)
         return InputError(f"{self.where(int(row))}: {context}{': ' * bool(context)}{problem}.")
 
     def one_of(self, first: str, second: str) -> str:
+        """Whichever of two columns the file has. It must have exactly one."""
         if (first in self) == (second in self):
-            raise InputError(f"{self.name} needs a column called {first} or one called {second}, and not both.")
+            kind = InputError if first in self else MissingColumn
+            raise kind(f"{self.name} needs a column called {first} or one called {second}, and not both.")
         return first if first in self else second
 
     def require(self, column: str, missing: Flags) -> None:
+        """Refuse the first row in which a column is `missing`."""
         if missing.any():
             raise self.error(int(missing.argmax()), f"the {self.headings[column]} is blank")
 
@@ -106,7 +117,10 @@ class Sheet:
         return [np.append(index, np.int32(-1))[raw] for raw in indices], names
 
     def numbers(self, *columns: str, blank: Mapping[str, float] | None = None) -> list[Floats]:
-        """The columns share one decimal mark. A blank cell is refused unless `blank` has a value for its column."""
+        """The columns as numbers, which share one decimal mark.
+
+        A blank cell is refused unless `blank` has a value for its column.
+        """
         try:
             parsed = parse_numbers([self._frame[column] for column in columns], self._header.separator)
         except UnclearNumber as unclear:
@@ -118,6 +132,7 @@ class Sheet:
         return [numbers.fill_null((blank or {}).get(numbers.name, 0.0)).to_numpy() for numbers in parsed]
 
     def flags(self, column: str) -> Flags:
+        """A column as booleans. It takes the usual words of several languages, and a blank is false."""
         (index,), typed = _factorise(self._frame.select(column))
         words = typed.str.strip_chars().str.to_lowercase().extend_constant("", 1)
         if not (known := words.is_in(_TRUE + _FALSE).to_numpy()).all():
@@ -167,7 +182,7 @@ class Sheet:
 
     @functools.cached_property
     def _is_loosely_quoted(self) -> bool:
-        """Polars takes neither a space before an opening quote nor a quote within a bare name."""
+        """Whether there is a space before an opening quote or a quote within a bare name. Polars takes neither."""
         with self._path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             if data.find(b'"') < 0:
                 return False

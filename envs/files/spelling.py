@@ -1,4 +1,4 @@
-"""Refusing names that differ only as a slip in typing would make them differ."""
+"""Finding names that are probably typing errors for each other."""
 
 import itertools
 import re
@@ -33,7 +33,7 @@ def look_alikes(names: pl.Series) -> list[int]:
 def require_distinct(
     sheet: Sheet, columns: Sequence[str], cells: Sequence[Ints], names: pl.Series, way_out: str
 ) -> None:
-    """A slip would otherwise split one state or action in two, and nothing else need show it.
+    """Refuse two names that look alike. A typing error would otherwise split a state or action in two, unseen.
 
     `cells` holds each column's indices into `names`, and `way_out` is how to say that the names are meant to differ.
     """
@@ -71,7 +71,10 @@ def likely_slips(model: Model) -> tuple[str, ...]:
 
 
 def _near(name: str) -> list[str]:
-    """Two words share one of these if a letter is dropped, added, changed or swapped. Numbered names have none."""
+    """A name, and each form of it with a letter dropped. Short or numbered names have none.
+
+    Two words share one of these if they differ by a letter that is dropped, added, changed or swapped.
+    """
     if len(name) < 4 or re.search(r"\d|\b[^\W_]\b|_[^\W_]\b", name):
         return []
     return [name, *(name[:i] + name[i + 1 :] for i in range(len(name)))]
