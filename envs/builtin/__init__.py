@@ -21,5 +21,7 @@ NAMES = tuple(sorted(_HOMES))
 
 
 def builder(name: str) -> Callable[..., Environment]:
+    """The function that makes the built-in environment of this name. Only its own module is imported."""
     module = importlib.import_module(f".{_HOMES[name]}", __name__)
-    return getattr(module, name.replace("-", "_"))  # type: ignore[no-any-return]
+    build: Callable[..., Environment] = getattr(module, name.replace("-", "_"))
+    return build

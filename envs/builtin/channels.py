@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -82,7 +82,7 @@ class Network(NamedTuple):
     def action_names(self) -> tuple[str, ...]:
         return (*map(str, range(self.channels)), "refuse")
 
-    def outcomes(self, state: tuple[int, ...]) -> Iterator[tuple[Any, ...]]:
+    def outcomes(self, state: tuple[int, ...]) -> Iterator[tuple[str, tuple[int, ...], float, float]]:
         for action, name in enumerate(self.action_names()):
             if self.allows(np.array(state), action):
                 for is_call, slot in itertools.product((True, False), range(self.slots())):

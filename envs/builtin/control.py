@@ -12,7 +12,7 @@ from bellmesh.core.jit.angles import cosine, sine, wrapped
 from bellmesh.core.jit.kernels import kernel
 from bellmesh.core.objective import Objective
 from bellmesh.core.options import in_range
-from bellmesh.core.spaces import Box, Discrete
+from bellmesh.core.spaces import Box, Discrete, Space
 from bellmesh.core.streams import Stream
 from bellmesh.envs.environment import Environment
 from bellmesh.envs.simulator import Layout, SimulatorEnvironment, simulator
@@ -55,12 +55,12 @@ def lqr(a: Any = None, b: Any = None, action_cost: float = 0.1, noise: float = 0
     )
 
 
-def _linear(matrix: Floats, *numbers: float) -> Any:
-    """Each session needs its own room."""
+def _linear(matrix: Floats, *numbers: float) -> "_Linear":
+    """A new simulator. Each session needs its own, since `room` is written to."""
     return _Linear._make((matrix, *numbers, np.zeros(len(matrix))))
 
 
-def _continuous(low: Any, high: Any, actions: Any, size: int, limit: int, **more: Any) -> Layout:
+def _continuous(low: Any, high: Any, actions: Space, size: int, limit: int, **more: Any) -> Layout:
     return Layout(Box(low, high), actions, size, np.float64, limit, **more)
 
 
@@ -80,30 +80,34 @@ def _place_car(state: Floats, rng: Stream) -> tuple[float, float]:
 
 @simulator
 class _Car(NamedTuple):
+    """The mountain car with three actions. Its state is the position and the velocity."""
+
     goal: float = 0.5
 
     def describe(self) -> Layout:
         return _continuous([-1.2, -0.07], [0.6, 0.07], Discrete(3), 2, 200)
 
-    def reset(self, state: Floats, rng: Stream) -> Any:
+    def reset(self, state: Floats, rng: Stream) -> tuple[float, float]:
         return _place_car(state, rng)
 
-    def step(self, state: Floats, action: int, rng: Stream) -> Any:
+    def step(self, state: Floats, action: int, rng: Stream) -> tuple[tuple[float, float], float, bool]:
         seen = _roll(state, (action - 1) * 0.001)
         return seen, -1.0, (seen[0] >= self.goal) & (seen[1] >= 0)
 
 
 @simulator
 class _ContinuousCar(NamedTuple):
+    """The mountain car with a continuous force. Its state is the position and the velocity."""
+
     goal: float = 0.45
 
     def describe(self) -> Layout:
         return _continuous([-1.2, -0.07], [0.6, 0.07], Box([-1], [1]), 2, 999)  # type: ignore[arg-type]
 
-    def reset(self, state: Floats, rng: Stream) -> Any:
+    def reset(self, state: Floats, rng: Stream) -> tuple[float, float]:
         return _place_car(state, rng)
 
-    def step(self, state: Floats, action: Floats, rng: Stream) -> Any:
+    def step(self, state: Floats, action: Floats, rng: Stream) -> tuple[tuple[float, float], float, bool]:
         seen = _roll(state, action[0] * 0.0015)
         arrived = (seen[0] >= self.goal) & (seen[1] >= 0)
         return seen, 100.0 * arrived - 0.1 * action[0] ** 2, arrived
@@ -111,18 +115,20 @@ class _ContinuousCar(NamedTuple):
 
 @simulator
 class _CartPole(NamedTuple):
+    """The cart and pole. Its state is the cart's position and velocity, and the pole's angle and angular velocity."""
+
     force: float = 10.0
 
     def describe(self) -> Layout:
         high = np.array([4.8, np.inf, 2 * _POLE_LIMIT, np.inf])
         return _continuous(-high, high, Discrete(2), 4, 500)
 
-    def reset(self, state: Floats, rng: Stream) -> Any:
+    def reset(self, state: Floats, rng: Stream) -> tuple[float, ...]:
         for i in range(4):
             state[i] = 0.1 * rng.uniform() - 0.05
         return state[0], state[1], state[2], state[3]
 
-    def step(self, state: Floats, action: int, rng: Stream) -> Any:
+    def step(self, state: Floats, action: int, rng: Stream) -> tuple[tuple[float, ...], float, bool]:
         """The cart weighs 1 and the pole 0.1, half the pole's length is 0.5, and a step is 0.02 s."""
         x, speed, angle, spin = state[0], state[1], state[2], state[3]
         sin, cos = sine(angle), cosine(angle)
@@ -135,19 +141,19 @@ class _CartPole(NamedTuple):
 
 @simulator
 class _Pendulum(NamedTuple):
-    """Its state is the angle, the speed and the angle's sine."""
+    """The pendulum. Its state is the angle, the angular velocity and the angle's sine."""
 
     gravity: float = 10.0
 
     def describe(self) -> Layout:
         return _continuous([-1, -1, -8], [1, 1, 8], Box([-2], [2]), 3, 200)  # type: ignore[arg-type]
 
-    def reset(self, state: Floats, rng: Stream) -> Any:
+    def reset(self, state: Floats, rng: Stream) -> tuple[float, ...]:
         state[0], state[1] = math.pi * (2 * rng.uniform() - 1), 2 * rng.uniform() - 1
         state[2] = sine(state[0])
         return cosine(state[0]), state[2], state[1]
 
-    def step(self, state: Floats, action: Floats, rng: Stream) -> Any:
+    def step(self, state: Floats, action: Floats, rng: Stream) -> tuple[tuple[float, ...], float, bool]:
         cost = state[0] ** 2 + 0.1 * state[1] ** 2 + 0.001 * action[0] ** 2
         state[1] = min(8.0, max(-8.0, state[1] + 0.05 * (1.5 * self.gravity * state[2] + 3 * action[0])))
         state[0] = wrapped(state[0] + 0.05 * state[1])
@@ -157,24 +163,27 @@ class _Pendulum(NamedTuple):
 
 @simulator
 class _Linear(NamedTuple):
+    """The linear system with quadratic costs."""
+
     matrix: Floats
     """a and b, side by side."""
     action_cost: float
     noise: float
     force: float
     room: Floats
+    """Scratch space for the next state."""
 
     def describe(self) -> Layout:
         (size, columns), far = self.matrix.shape, np.full(len(self.matrix), np.inf)
         force = np.full(columns - size, self.force)
         return _continuous(-far, far, Box(-force, force), size, 200, objective=Objective(0.95), costs=True)
 
-    def reset(self, state: Floats, rng: Stream) -> Any:
+    def reset(self, state: Floats, rng: Stream) -> Floats:
         for i in range(len(self.matrix)):
             state[i] = 2 * rng.uniform() - 1
         return state
 
-    def step(self, state: Floats, action: Floats, rng: Stream) -> Any:
+    def step(self, state: Floats, action: Floats, rng: Stream) -> tuple[Floats, float, bool]:
         size, cost = len(self.matrix), 0.0
         for i in range(size):
             cost, self.room[i] = cost + state[i] ** 2, self.noise * rng.normal()

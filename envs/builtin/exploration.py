@@ -66,8 +66,10 @@ def bandit(arms: int = 10, means: tuple[float, ...] | None = None, noise: float 
     in_range("arms", arms, 1, 10**7)
     in_range("seed", seed, 0)
     mean = np.random.default_rng(seed).random(arms) if means is None else np.atleast_1d(means)
-    arm, more = np.arange(len(mean))[:, None], {"terminal": True, "name": "bandit", "discount": 1.0}
+    arm = np.arange(len(mean))[:, None]
     if noise is None:
-        return MDP.from_transitions(0, arm, 0, np.stack([mean, 1 - mean], axis=1), [1.0, 0.0], **more)  # type: ignore[arg-type]
-    in_range("noise", noise, 0)
-    return MDP.from_transitions(0, arm, 0, 1.0, mean[:, None], noise=noise, **more)  # type: ignore[arg-type]
+        probability, reward = np.stack([mean, 1 - mean], axis=1), np.array([1.0, 0.0])
+    else:
+        in_range("noise", noise, 0)
+        probability, reward = np.ones(1), mean[:, None]
+    return MDP.from_transitions(0, arm, 0, probability, reward, terminal=True, noise=noise, name="bandit", discount=1.0)

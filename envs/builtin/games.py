@@ -1,10 +1,12 @@
 """Games against an opponent that is fixed or learns."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 
+from bellmesh.core.arrays import Floats
 from bellmesh.core.errors import InputError, unknown
 from bellmesh.core.spaces import Discrete
 from bellmesh.envs.models.games import Game
@@ -18,6 +20,10 @@ _MATRICES = {
 }
 _MOVES = {"north": (-1, 0), "south": (1, 0), "east": (0, 1), "west": (0, -1), "stand": (0, 0)}
 _ROWS, _COLUMNS, _GOAL_ROWS = 4, 5, (1, 2)
+
+_Cell = tuple[int, int]
+_Position = tuple[_Cell, _Cell, int]
+"""The learner's cell, the opponent's cell, and which of them has the ball."""
 
 
 def matrix_game(
@@ -41,7 +47,7 @@ def matrix_game(
     actions, others = (
         Discrete(size, names=_MATRICES[game][0].split() if payoff is None else None) for size in own.shape
     )
-    chances: dict[str, Any] = {
+    chances: dict[str, Floats] = {
         "biased": (np.eye(columns)[0] + 1) / (columns + 1),
         "tit-for-tat": np.eye(columns)[[*(np.arange(rows) % columns), 0]],
     }
@@ -56,7 +62,7 @@ def matrix_game(
 def soccer(opponent: Literal["uniform", "chaser", "q-learning"] = "chaser") -> Game:
     """Littman's soccer on a 4 x 5 grid: carry the ball out of the east side for +1, or concede for -1."""
     cells = list(itertools.product(range(_ROWS), range(_COLUMNS)))
-    states = [(a, b, ball) for a, b in itertools.permutations(cells, 2) for ball in (0, 1)]
+    states: list[_Position] = [(a, b, ball) for a, b in itertools.permutations(cells, 2) for ball in (0, 1)]
     index, moves = {state: i for i, state in enumerate(states)}, list(_MOVES.values())
     rows = [
         (i, joint, index[after], goal)
@@ -69,22 +75,37 @@ def soccer(opponent: Literal["uniform", "chaser", "q-learning"] = "chaser") -> G
     start = np.zeros(len(states))
     start[[index[(2, 1), (1, 3), ball] for ball in (0, 1)]] = 0.5
     names = [f"{'*' * (ball == 0)}{a} {'*' * ball}{b}".replace(", ", ",") for a, b, ball in states]
-    more: dict[str, Any] = {"states": names, "name": "soccer", "start": start, "discount": 0.9, "step_limit": 100}
-    rules = MDP.from_transitions(state, joint, after, 0.5, goal, terminal=goal != 0, **more)
+    rules = MDP.from_transitions(
+        state,
+        joint,
+        after,
+        0.5,
+        goal,
+        terminal=goal != 0,
+        states=names,
+        name="soccer",
+        start=start,
+        discount=0.9,
+        step_limit=100,
+    )
     chaser = 0.04 + 0.8 * np.eye(len(moves))[[_chase(*state) for state in states]]
     actions = Discrete(len(moves), names=tuple(_MOVES))
     return Game(rules, actions, actions, _policy(opponent, len(moves), {"chaser": chaser}))
 
 
-def _policy(opponent: Any, actions: int, own: dict[str, Any]) -> Any:
+def _policy(opponent: str | Floats, actions: int, own: dict[str, Floats]) -> Floats | None:
+    """The opponent's probabilities, from its name or as given. They are None for an opponent that learns."""
     named = {"uniform": np.full(actions, 1 / actions), "q-learning": None, **own}
     if isinstance(opponent, str) and opponent not in named:
         raise unknown("opponent", opponent, named)
     return named[opponent] if isinstance(opponent, str) else opponent
 
 
-def _play(state: Any, moves: Any, first: int) -> tuple[Any, int]:
-    """The players move in turn. One that runs into the other stays put, and the other has the ball."""
+def _play(state: _Position, moves: Sequence[_Cell], first: int) -> tuple[_Position, int]:
+    """The position after both players move, and the learner's reward.
+
+    The players move in turn. One that runs into the other stays put, and the other has the ball.
+    """
     places, ball = [state[0], state[1]], state[2]
     for player in (first, 1 - first):
         row, column = places[player][0] + moves[player][0], places[player][1] + moves[player][1]
@@ -97,8 +118,8 @@ def _play(state: Any, moves: Any, first: int) -> tuple[Any, int]:
     return (places[0], places[1], ball), 0
 
 
-def _chase(learner: Any, own: Any, ball: int) -> int:
-    """With the ball it heads for its goal, and otherwise for the cell in the learner's way."""
+def _chase(learner: _Cell, own: _Cell, ball: int) -> int:
+    """The chaser's move. With the ball it heads for its goal, and otherwise for the cell in the learner's way."""
     aim = (min(max(own[0], 1), 2), -1) if ball else (learner[0], min(learner[1] + 1, _COLUMNS - 1))
     name = "north" if own[0] > aim[0] else "south" if own[0] < aim[0] else "west" if own[1] > aim[1] else "east"
     return list(_MOVES).index("stand" if own == aim else name)

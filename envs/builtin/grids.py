@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bellmesh.core.arrays import Flags, Floats, Ints
+from bellmesh.core.arrays import Array, Flags, Floats, Ints
 from bellmesh.core.errors import InputError
 from bellmesh.core.options import in_range
 from bellmesh.core.spaces import Discrete
@@ -63,7 +63,8 @@ def grid(
     return _world("grid", cells, step_reward, slip)
 
 
-def _read_map(text: str) -> Any:
+def _read_map(text: str) -> Array:
+    """A map as a matrix of its symbols, from its rows or from the name of a file."""
     if not re.fullmatch(r"[-+.#SG/\s]*", text) or (len(text) < 256 and Path(text).is_file()):
         try:
             text = Path(text).read_text(encoding="utf-8-sig")
@@ -101,17 +102,33 @@ class Cells(Sequence[str]):
         beside = np.stack([walled[self.row + 1 + down, self.column + 1 + across] for down, across in MOVES.values()], 1)
         return np.where(beside < 0, np.arange(len(self), dtype=np.int32)[:, None], beside)
 
-    def model(self, name: str, next_state: Ints, probability: Floats, reward: Floats, **more: Any) -> MDP:
+    def model(
+        self,
+        name: str,
+        next_state: Ints,
+        probability: Floats,
+        reward: Floats,
+        *,
+        terminal: Flags,
+        start: Floats | int,
+        discount: float | None,
+    ) -> MDP:
         """The model whose arrays broadcast to (state, move, outcome)."""
         state, move = np.arange(len(self))[:, None, None], np.arange(len(MOVES))[:, None]
-        spaces: dict[str, Any] = {"states": Discrete(len(self), names=self), "actions": list(MOVES)}
         return MDP.from_transitions(
-            state, move, next_state, probability, reward, name=name, grid=self.grid, **spaces, **more
+            *(state, move, next_state, probability, reward),
+            terminal=terminal,
+            states=Discrete(len(self), names=self),
+            actions=list(MOVES),
+            name=name,
+            start=start,
+            discount=discount,
+            grid=self.grid,
         )
 
 
-def _world(name: str, symbols: Any, step_reward: float, slip: float, discount: float | None = None) -> MDP:
-    """A move goes to each side with probability `slip / 2`."""
+def _world(name: str, symbols: Array, step_reward: float, slip: float, discount: float | None = None) -> MDP:
+    """The grid world with this map. A move slips to each side with probability `slip / 2`."""
     in_range("slip", slip, 0, 1)
     cells = Cells(symbols != "#")
     symbol = symbols[cells.row, cells.column]

@@ -1,7 +1,6 @@
 """Problems whose state is hidden."""
 
 import itertools
-from typing import Any
 
 import numpy as np
 
@@ -23,13 +22,21 @@ def tiger(accuracy: float = 0.85) -> POMDP:
     in_range("accuracy", accuracy, 0, 1)
     state, action, after = np.indices((2, 3, 2))
     reward = np.where(action == 0, -1.0, np.where(action == state + 1, -100.0, 10.0))
-    names: dict[str, Any] = {"states": ["tiger-left", "tiger-right"], "actions": ["listen", "open-left", "open-right"]}
+    doors, actions = ["tiger-left", "tiger-right"], ["listen", "open-left", "open-right"]
     model = MDP.from_transitions(
-        state, action, after, np.where(action == 0, state == after, 0.5), reward, name="tiger", discount=0.95, **names
+        state,
+        action,
+        after,
+        np.where(action == 0, state == after, 0.5),
+        reward,
+        name="tiger",
+        discount=0.95,
+        states=doors,
+        actions=actions,
     )
     sensor = np.full((3, 2, 2), 0.5)
     sensor[0] = [[accuracy, 1 - accuracy], [1 - accuracy, accuracy]]
-    return POMDP.of(model, sensor, names["states"])
+    return POMDP.of(model, sensor, doors)
 
 
 def rock_sample(size: int = 4, rocks: int = 4, half_distance: float = 20.0, seed: int = 0) -> POMDP:
@@ -64,14 +71,17 @@ def rock_sample(size: int = 4, rocks: int = 4, half_distance: float = 20.0, seed
     start = np.append((x == 0) & (y == size // 2), False) / 2**rocks
     kinds = ["".join("G" if code >> rock & 1 else "b" for rock in range(rocks)) for code in range(2**rocks)]
     names = (*(f"({i},{j}) {kind}" for i, j, kind in itertools.product(range(size), range(size), kinds)), "gone")
-    more: dict[str, Any] = {
-        "states": Discrete(count + 1, names=names),
-        "actions": actions,
-        "name": "rock-sample",
-        "start": start,
-        "discount": 0.95,
-    }
     model = MDP.from_transitions(
-        np.arange(count + 1)[:, None], np.arange(len(actions)), after, 1.0, reward, terminal=after == count, **more
+        np.arange(count + 1)[:, None],
+        np.arange(len(actions)),
+        after,
+        1.0,
+        reward,
+        terminal=after == count,
+        states=Discrete(count + 1, names=names),
+        actions=actions,
+        name="rock-sample",
+        start=start,
+        discount=0.95,
     )
     return POMDP.of(model, sensor, ["nothing", "good", "bad"])

@@ -16,7 +16,7 @@ _MAX_INVENTORY = 100_000_000
 
 
 def poisson(mean: float, most: int) -> tuple[Floats, Floats]:
-    """For k from 0 to `most`: the probability of exactly k, and of k or more."""
+    """For a Poisson count and each k from 0 to `most`, the probability of exactly k, and that of k or more."""
     from scipy import special
 
     k = np.arange(most + 1)
@@ -151,7 +151,7 @@ def car_rental(cars: int = 20, max_move: int = 5, rent: float = 10.0, move_cost:
 
 
 def _rental_site(cars: int, requests: float, returns: float) -> tuple[Floats, Floats]:
-    """From the cars in the morning: the distribution of those in the evening, and the mean rentals."""
+    """For each count of cars at a site in the morning, the distribution of the evening's, and the mean rentals."""
     before, after = np.indices((cars + 1, cars + 1))
     exactly, at_least = poisson(requests, cars)
     rented = np.tril(np.where(after > 0, exactly[before - after], at_least[before]))

@@ -48,7 +48,7 @@ def check_size(name: str, states: float, transitions: float) -> None:
             raise InputError(f"{name} would have {int(size):,} {what}; the limit is {limit:,}.")
 
 
-def rounding_allowed(slack: Floats | float) -> Floats:
+def rounding_allowed(slack: Array | float) -> Floats:
     """How far probabilities may miss a sum of 1, given how far they can have been rounded in all."""
     return np.asarray(np.clip(slack, SUM_TOLERANCE, _MOST_ROUNDING))
 
@@ -191,7 +191,8 @@ def with_actions(model: M, action: Ints) -> M:
     widths = np.diff(model.first_outcome)[order]
     first = np.concatenate([[0], np.cumsum(widths)])
     outcomes = np.repeat(model.first_outcome[order] - first[:-1], widths) + np.arange(first[-1])
-    fields = model.__getstate__() | {"action": action}
+    fields = model.__getstate__()
+    fields["action"] = action
     for keys, index in ((("action", "reward", "noise"), order), (_OF_OUTCOMES, outcomes)):
         fields |= {key: fields[key][index] for key in keys if fields[key] is not None}
     fields["first_outcome"] = first
