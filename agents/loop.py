@@ -1,22 +1,22 @@
 """The one loop that joins any learner to any environment."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Transition
-from bellmesh.agents.evaluation.regret import Gaps
-from bellmesh.agents.parts.exploration import any_legal
+from bellmesh.agents.contract import Choice, Legal, Transition, step_of
+from bellmesh.agents.parts.selection import any_legal
 from bellmesh.core.arrays import Array, Arrays, Flags, Floats, Ints, Seeds, unsigned
 from bellmesh.core.errors import InputError
 from bellmesh.core.jit.intrinsics import copy_row, is_allowed, legal_actions, now, read, write
 from bellmesh.core.jit.kernels import holding_gil, kernel
+from bellmesh.core.jit.parts import has_room
 from bellmesh.core.streams import Stream
 from bellmesh.envs.environment import OWN_START, Batch, Session
 
 TICKS, STEPS, EPISODES, MISSES = range(4)
 REWARD, REGRET = range(2)
-TRAIL_SAVED = "steps_left", "counters", "tally", "earned"
+LOOP_SAVED = "steps_left", "counters", "tally", "earned"
 # A quarter of exploring episodes begin at the environment's own start, to favour the states that it leads to.
 _OWN_START_BELOW = 2**30
 
@@ -25,12 +25,30 @@ class IllegalAction(InputError):
     """A learner chose an action that is not legal."""
 
 
+class Driven(Protocol):
+    """As much of a `Learner` as the loop calls."""
+
+    def begin(self, lane: int) -> None: ...
+
+    def act(self, lane: int, state: Any, legal: Legal, rng: Stream) -> Choice: ...
+
+    def learn(self, lane: int, step: Transition, rng: Stream) -> None: ...
+
+
+class RegretMeter(Protocol):
+    """A part that knows the optimal values, which the loop holds out of the learner's sight."""
+
+    def at(self, tick: int, age: int, state: int, action: int) -> float:
+        """V*(state) - Q*(state, action), after `tick` steps of a lane and `age` steps of its episode."""
+
+
 @kernel
 class LoopState(NamedTuple):
     """What the loop remembers about its lanes."""
 
     state: Array
     legal: Flags | None
+    """Each lane's observation and legal actions before its latest step."""
     steps_left: Ints
     counters: Seeds
     """The learner's random streams."""
@@ -38,13 +56,15 @@ class LoopState(NamedTuple):
     """The TICKS, each a step of every lane, the STEPS, the EPISODES and the deadline MISSES so far."""
     earned: Floats
     """The REWARD and the REGRET so far."""
+    discount: float
+    """The objective's, from which each step gets its own."""
     episode_steps: int
     """Episodes are cut off after this many steps."""
     settable_states: int
     """Exploring starts choose among this many states; 0 turns them off."""
     imposes: bool
     """Exploring starts also choose the first action."""
-    gaps: Gaps | None
+    gaps: RegretMeter | None
     clock: Floats | None
     """When the last observations arrived, and the seconds allowed until their actions."""
 
@@ -53,10 +73,11 @@ class LoopState(NamedTuple):
         cls,
         batch: Batch,
         seeds: Seeds,
+        discount: float,
         episode_steps: int | None,
         settable_states: int,
         imposes: bool = False,
-        gaps: Gaps | None = None,
+        gaps: RegretMeter | None = None,
         deadline: float | None = None,
     ) -> "LoopState":
         return cls(
@@ -66,6 +87,7 @@ class LoopState(NamedTuple):
             counters=seeds.copy(),
             tally=np.zeros(4, np.int64),
             earned=np.zeros(2),
+            discount=float(discount),
             episode_steps=episode_steps or np.iinfo(np.int64).max,
             settable_states=settable_states,
             imposes=imposes and settable_states > 0,
@@ -75,9 +97,10 @@ class LoopState(NamedTuple):
 
     def arrays(self) -> Arrays:
         """What must be saved to continue between two ticks."""
-        return {name: getattr(self, name) for name in TRAIL_SAVED}
+        return {name: getattr(self, name) for name in LOOP_SAVED}
 
     def choose_start(self, lane: int) -> int:
+        """The state in which a lane's next episode starts, or `OWN_START`."""
         if self.settable_states == 0:
             return OWN_START
         pick, coin = Stream(self.counters, lane).halves()
@@ -98,14 +121,16 @@ def _is_late(clock: Floats | None) -> bool:
 
 
 @kernel
-def _add_regret(trail: LoopState, gaps: Gaps | None, batch: Batch, lane: int) -> None:
+def _add_regret(loop_state: LoopState, gaps: RegretMeter | None, batch: Batch, lane: int) -> None:
     if gaps is not None:
-        age = trail.episode_steps - trail.steps_left[lane]
-        trail.earned[REGRET] += gaps.at(trail.tally[TICKS], age, read(trail.state, lane), read(batch.action, lane))
+        age = loop_state.episode_steps - loop_state.steps_left[lane]
+        loop_state.earned[REGRET] += gaps.at(
+            loop_state.tally[TICKS], age, read(loop_state.state, lane), read(batch.action, lane)
+        )
 
 
 @kernel
-def interact(engine: Any, batch: Batch, learner: Any, trail: LoopState, steps: int, restarts: int) -> int:
+def interact(engine: Any, batch: Batch, learner: Driven, loop_state: LoopState, steps: int, restarts: int) -> int:
     """Drive the lanes in lock step: act on all, step all, learn from all.
 
     First the leading `restarts` of `batch.lanes` begin an episode. Returns how many of `steps` are left,
@@ -115,70 +140,71 @@ def interact(engine: Any, batch: Batch, learner: Any, trail: LoopState, steps: i
     fresh = restarts
     for lane in range(0 if restarts else lanes):
         batch.lanes[fresh] = lane
-        fresh += trail.steps_left[lane] == trail.episode_steps
+        fresh += loop_state.steps_left[lane] == loop_state.episode_steps
     while True:
         if restarts:
             for i in range(restarts):
                 lane = read(batch.lanes, i)
-                batch.starts[i] = trail.choose_start(lane)
-                trail.steps_left[lane] = trail.episode_steps
+                batch.starts[i] = loop_state.choose_start(lane)
+                loop_state.steps_left[lane] = loop_state.episode_steps
                 learner.begin(lane)
             engine.reset(batch, restarts)
             if restarts == lanes:
-                _start_clock(trail.clock)
-        if steps == 0 or not learner.has_room(lanes):
+                _start_clock(loop_state.clock)
+        if steps == 0 or not has_room(learner, lanes):
             return steps
         count = min(lanes, steps)
 
         for lane in range(count):
-            copy_row(trail.state, batch.observation, lane)
-            copy_row(trail.legal, batch.legal, lane)
+            copy_row(loop_state.state, batch.observation, lane)
+            copy_row(loop_state.legal, batch.legal, lane)
             legal = legal_actions(batch.choices, batch.legal, lane)
-            action, _ = learner.act(lane, read(batch.observation, lane), legal, Stream(trail.counters, lane))
+            action, _ = learner.act(lane, read(batch.observation, lane), legal, Stream(loop_state.counters, lane))
             if not is_allowed(action, legal):
                 raise IllegalAction
             write(batch.action, lane, action)
 
-        for i in range(fresh * trail.imposes):
+        for i in range(fresh * loop_state.imposes):
             lane = read(batch.lanes, i)
             legal = legal_actions(batch.choices, batch.legal, lane)
-            batch.action[lane] = any_legal(legal, Stream(trail.counters, lane))[0]
+            batch.action[lane] = any_legal(legal, Stream(loop_state.counters, lane))[0]
 
-        trail.tally[MISSES] += count * _is_late(trail.clock)
+        loop_state.tally[MISSES] += count * _is_late(loop_state.clock)
         engine.step(batch, count)
-        _start_clock(trail.clock)
+        _start_clock(loop_state.clock)
 
         restarts, earned = 0, 0.0
         for lane in range(count):
-            _add_regret(trail, trail.gaps, batch, lane)
-            trail.steps_left[lane] -= 1
+            _add_regret(loop_state, loop_state.gaps, batch, lane)
+            loop_state.steps_left[lane] -= 1
             terminated = batch.terminated[lane]
-            truncated = batch.truncated[lane] | (trail.steps_left[lane] == 0)
-            transition = Transition(
-                read(trail.state, lane),
-                legal_actions(batch.choices, trail.legal, lane),
+            truncated = batch.truncated[lane] | (loop_state.steps_left[lane] == 0)
+            transition = step_of(
+                read(loop_state.state, lane),
+                legal_actions(batch.choices, loop_state.legal, lane),
                 read(batch.action, lane),
                 batch.reward[lane],
                 read(batch.observation, lane),
                 legal_actions(batch.choices, batch.legal, lane),
                 terminated,
                 truncated,
-                trail.imposes & (trail.steps_left[lane] + 1 == trail.episode_steps),
+                loop_state.imposes & (loop_state.steps_left[lane] + 1 == loop_state.episode_steps),
+                loop_state.discount,
             )
-            learner.learn(lane, transition, Stream(trail.counters, lane))
+            learner.learn(lane, transition, Stream(loop_state.counters, lane))
             earned += transition.reward
             batch.lanes[unsigned(restarts)] = lane
             restarts += terminated | truncated
         fresh = restarts
-        trail.earned[REWARD] += earned
-        trail.tally[EPISODES] += restarts
-        trail.tally[TICKS] += 1
-        trail.tally[STEPS] += count
+        loop_state.earned[REWARD] += earned
+        loop_state.tally[EPISODES] += restarts
+        loop_state.tally[TICKS] += 1
+        loop_state.tally[STEPS] += count
         steps -= count
 
 
-def drive(session: Session, learner: Any, trail: LoopState, steps: int, restarts: int) -> int:
+def drive(session: Session, learner: Driven, loop_state: LoopState, steps: int, restarts: int) -> int:
     """`interact` with a session, with the environment's faults turned into errors that name the step."""
     loop = holding_gil(interact) if session.needs_gil else interact
-    with session.faults(trail.tally):
-        return loop(session.engine, session.batch, learner, trail, steps, restarts)
+    with session.faults(loop_state.tally):
+        return loop(session.engine, session.batch, learner, loop_state, steps, restarts)

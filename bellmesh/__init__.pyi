@@ -1,17 +1,6 @@
-from .agents.contract.learner import Estimate as Estimate
-from .agents.contract.learner import Needs as Needs
-from .agents.contract.learner import Task as Task
-from .agents.contract.learner import Transition as Transition
-from .agents.contract.learner import Uncertainty as Uncertainty
-from .agents.contract.learner import learner as learner
-from .agents.contract.learner import target as target
 from .agents.functions.table import Stepping as Stepping
 from .agents.functions.table import Table as Table
 from .agents.parts.counts import Counts as Counts
-from .agents.parts.exploration import Exploring as Exploring
-from .agents.parts.exploration import best_value as best_value
-from .agents.policies.follower import Follower as Follower
-from .agents.policies.function import Controller as Controller
 from .agents.state import Averaged as Averaged
 from .agents.state import Derived as Derived
 from .agents.state import Kept as Kept
@@ -54,7 +43,28 @@ from .envs.simulator import Layout as Layout
 from .envs.simulator import simulator as simulator
 from .reports.page import report as report
 from .results.comparison import Comparison as Comparison
-from .results.run import Run as Run
 from .server.resolve import make as make
+from .agents.contract import Estimate as Estimate
+from .agents.contract import Explorer as Explorer
+from .agents.contract import Learner as Learner
+from .agents.contract import Needs as Needs
+from .agents.contract import Policy as Policy
+from .agents.contract import Task as Task
+from .agents.contract import Traits as Traits
+from .agents.contract import Transition as Transition
+from .agents.contract import Uncertainty as Uncertainty
+from .agents.contract import ValueFunction as ValueFunction
+from .agents.contract import learner as learner
+from .agents.contract import target as target
+from .agents.parts.exploring import Exploring as Exploring
+from .agents.parts.selection import best_action as best_action
+from .agents.parts.selection import best_value as best_value
+from .agents.policies.follower import Follower as Follower
+from .results.run import Run as Run
+from .agents.functions.features import FeatureOptions as FeatureOptions
+from .agents.functions.linear import value_function as value_function
+from .agents.learners.estimates import estimate_from_q as estimate_from_q
+from .agents.learners.estimates import estimate_from_v as estimate_from_v
+from .core.errors import Divergence as Divergence
 
 __version__: str

@@ -15,7 +15,8 @@ from bellmesh.core.user_code.data_files import files_read
 from bellmesh.core.user_code.loading import UserCode, is_reference, target_of
 from bellmesh.envs import builtin
 from bellmesh.envs.environment import Environment
-from bellmesh.envs.files import is_model_file, read_model
+from bellmesh.envs.files.formats import is_model_file
+from bellmesh.envs.models.reading import read_model
 from bellmesh.envs.models.variants import VARIANT_OPTIONS, vary
 from bellmesh.envs.simulator import Layout, SimulatorEnvironment, is_simulator
 
@@ -176,7 +177,7 @@ def _remote(url: str, timeout: float | None) -> Environment:
     if is_dm:
         if len(endpoints) > 1:
             raise InputError("dm-env-rpc takes one address.")
-        from bellmesh.server.rpc.dm_env_rpc import DmEnvironment
+        from bellmesh.server.rpc.dm_env_rpc.client import DmEnvironment
 
         return DmEnvironment(url, endpoints[0])
     return RemoteEnvironment(url, endpoints)

@@ -1,187 +1,90 @@
 """What a learner is: a NamedTuple of arrays and parts, with `build`, `act`, `learn` and `estimate`."""
 
 import functools
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+import inspect
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar, overload
 
-import numpy as np
-
+from bellmesh.agents.contract.estimate import Estimate, Uncertainty
+from bellmesh.agents.contract.step import Choice, Legal, Transition
+from bellmesh.agents.contract.task import Task
+from bellmesh.agents.contract.traits import Needs
 from bellmesh.agents.state import declare_roles
-from bellmesh.core.arrays import Floats, Ints
 from bellmesh.core.errors import InputError
-from bellmesh.core.jit.kernels import kernel, with_defaults
-from bellmesh.core.objective import Kind, Objective
-from bellmesh.core.spaces import Box, Space
-from bellmesh.envs.description import Mode
-from bellmesh.envs.models.sampling import MAX_TABLE
+from bellmesh.core.jit.kernels import with_defaults
+from bellmesh.core.streams import Stream
+
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Task:
-    """All that a learner is told about its problem."""
+class OptionalMethods(Protocol):
+    """The methods that a learner may leave out, with what they then do."""
 
-    observations: Space
-    actions: Space
-    objective: Objective
-    mode: Mode = "offline"
-    lanes: int = 1
-    workers: int = 1
-    policy: Any = None
-    """The `Policy` that a passive learner follows."""
-    deadline: float | None = None
-    """The seconds allowed from an observation to its action."""
-    seed: int = 0
-    """For whatever a learner draws as it is built. It is the same for all the workers."""
-    tuning: Any = None
-    """The `Tuning` whose rule is searched, in place of a policy of the learner's own."""
-    known: Any = None
-    """For an agent that plans: its own copy of a POMDP, a game or a simulator. It never sees the hidden state."""
-
-    @property
-    def choices(self) -> int:
-        """The number of actions, or of dimensions if they are continuous."""
-        return self.actions.outputs
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The shape of a table with an entry for each state and action."""
-        if isinstance(self.observations, Box) or isinstance(self.actions, Box):
-            raise InputError("A table needs discrete observations and actions.")
-        states, actions = self.observations.size, self.actions.size
-        if states * actions > MAX_TABLE:
-            raise InputError(f"A table of {states:,} x {actions:,} is past the limit of {MAX_TABLE:,} entries.")
-        return states, actions
-
-
-class Transition(NamedTuple):
-    """One step. After `terminated` nothing follows; after `truncated` alone the future still counts."""
-
-    state: Any
-    legal: Any
-    action: Any
-    reward: float
-    next_state: Any
-    next_legal: Any
-    terminated: bool
-    truncated: bool
-    imposed: bool = False
-    """The action was not the one that the learner chose."""
-
-
-@kernel
-def target(step: Transition, discount: float, future: float) -> float:
-    """The reward, plus the discounted `future` unless the episode has ended."""
-    return step.reward + (0.0 if step.terminated else discount * future)
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """What a learner has learned. Where it has no experience, values are NaN and the action is -1."""
-
-    values: Floats | None
-    """None unless the observations are discrete states."""
-    actions: Ints | None = None
-    """The action to take in each state; with a horizon, a row for each step. None for a passive learner."""
-    q: Floats | None = None
-    visits: Floats | None = None
-    """How often it acted in each state."""
-    controller: Any = None
-    """Its policy as a `Controller`, if that is not a table of states."""
-    states: Space | None = None
-    """What `values` and `actions` are by, if that is not the observation."""
-    details: Mapping[str, Any] = field(default_factory=dict)
-    """More for the result's JSON."""
-    span: Floats | None = None
-    """For drawing: the lowest and highest continuous observations that matter."""
-    value_function: Any = None
-    """For drawing: a function from an array of observations to their values."""
-    notes: tuple[str, ...] = ()
-    """What the result must say about it, such as any fallback."""
-
-    @classmethod
-    def greedy(cls, q: Floats, visits: Floats) -> "Estimate":
-        """The best of the actions that have been tried in each state."""
-        tried = visits > 0
-        known = np.where(tried, q, -np.inf)
-        actions = known.argmax(axis=1)
-        values = np.take_along_axis(known, actions[:, None], axis=1)[:, 0]
-        reached = values != -np.inf
-        shown = np.where(reached, values, np.nan), np.where(reached, actions, -1), np.where(tried, q, np.nan)
-        return cls(*shown, visits.sum(axis=1))
-
-    @classmethod
-    def passive(cls, values: Floats, visits: Floats) -> "Estimate":
-        return cls(np.where(visits.ravel() > 0, values.ravel(), np.nan), visits=visits.ravel())
-
-
-@dataclass(frozen=True)
-class Uncertainty:
-    """What a posterior says about each state. NaN where it says nothing."""
-
-    low: Floats
-    high: Floats
-    """The ends of a 95% credible interval for the value."""
-    probability_best: Floats | None = None
-    """By state and action."""
-    notes: tuple[str, ...] = ()
-
-
-def rms_error(estimate: Estimate, truth: Floats) -> float:
-    """Over the states that have both an estimate and a true value."""
-    errors = np.asarray(estimate.values) - truth
-    return float(np.sqrt(np.mean(errors[known] ** 2))) if (known := ~np.isnan(errors)).any() else np.nan
-
-
-@dataclass(frozen=True)
-class Needs:
-    """What a learner asks of its problem."""
-
-    objectives: tuple[Kind, ...] = ("discounted", "total")
-    passive: bool = False
-    """It estimates the values of `Task.policy` and does not choose its own actions."""
-    longest_round: int = 2**24
-    """The most steps that a worker should take between merges: under a second's work."""
-    continuous_observations: bool = False
-    actions: Literal["discrete", "continuous", "any"] = "discrete"
-    knows: Literal["a game", "a simulator"] | None = None
-    """What it must be given as `Task.known`."""
-    whole_episodes: bool = False
-    """It judges episodes from the environment's own start, one at a time."""
-    usual_steps: int = 1_000_000
-    lanes: int | None = None
-    """Its default, if the environment's does not suit it."""
-
-
-class _Defaults:
     def begin(self, lane: int) -> None:
-        """An episode starts in this lane."""
+        """Compiled: an episode starts in this lane."""
+        return
 
-    def has_room(self, steps: int) -> bool:
-        """Whether this many more steps can be learned without `grown`."""
-        return True
+    def catch_up(self, lane: int, steps: int, taken: Any) -> None:
+        """Compiled, when served, before `act`: the episode has had `steps` actions, of which the last was `taken`.
 
-    def grown(self, steps: int) -> Any:
-        """In Python: this learner with room for `steps` more."""
-        return self
+        In training `learn` follows each `act`. In service a reward can come late, so `learn` may lag far behind.
+        """
+        return
+
+    def pass_over(self, lane: int, step: Transition) -> None:
+        """Compiled, when served: in place of `learn`, for a step whose reward never came."""
+        self.begin(lane)
 
     def uncertainty(self, task: Task) -> Uncertainty | None:
-        """In Python: what its posterior says, if it has one."""
+        """What its posterior says, if it has one."""
         return None
 
 
-def learner(cls: Any = None, /, *, needs: Needs = Needs(), defaults: type = object, **options: bool) -> Any:
-    """Make a NamedTuple a learner. Each array field declares its role: see `agents.state`. It defines:
+class Learner(OptionalMethods, Protocol):
+    """The whole contract of a learner. `learner` makes a NamedTuple into one.
 
-    - `build(task, **options)`, a class method in plain Python;
-    - `act(lane, state, legal, rng)`, returning an action and the probability with which it was chosen;
-    - `learn(lane, transition, rng)`, which is told the action really taken;
-    - `estimate(task)`, in plain Python, returning an `Estimate`;
-    - optionally, any method of `_Defaults`. Any that it lacks are taken from `defaults`, then from there;
-    - optionally, in plain Python, `rebuild()`, which brings derived arrays up to date after several workers' changes
-      are merged, and `settle()`, which runs after every round.
+    It and each of its parts may also define:
+
+    - `traits(task)`, which returns its `Traits`;
+    - `rebuild()`, which brings `Derived` arrays up to date after several workers' changes are merged;
+    - `settle()`, which runs on the merged state after every round;
+    - `has_room(steps)`, compiled, and `grown(steps)`, if it has arrays of its own that must grow between steps.
+    """
+
+    def act(self, lane: int, state: Any, legal: Legal, rng: Stream) -> Choice:
+        """Compiled: a legal action for a lane's episode, and the probability with which it was chosen."""
+
+    def learn(self, lane: int, step: Transition, rng: Stream) -> None:
+        """Compiled: learn from a step of a lane's episode."""
+
+    def estimate(self, task: Task) -> Estimate:
+        """What it has learned so far."""
+
+
+class LearnerClass(Protocol):
+    """A class that `learner` has decorated."""
+
+    needs: Needs
+    build: Callable[..., Learner]
+    """A class method, `build(task, **options)`. Its keywords are the learner's options."""
+
+
+@overload
+def learner(cls: type[T], /) -> type[T]: ...
+@overload
+def learner(*, needs: Needs = ..., defaults: type = ..., **options: bool) -> Callable[[type[T]], type[T]]: ...
+def learner(cls: type | None = None, /, *, needs: Needs = Needs(), defaults: type = object, **options: bool) -> object:
+    """Make a NamedTuple a `Learner`. Each of its arrays is annotated with a role: see `agents.state`.
+
+    Any method that it lacks is taken from the class `defaults`, and then from `OptionalMethods`. Other keywords go to
+    `kernel`.
     """
     if cls is None:
         return functools.partial(learner, needs=needs, defaults=defaults, **options)
-    cls.needs = needs
-    return declare_roles(with_defaults(cls, (defaults, _Defaults), ("build", "act", "learn", "estimate"), **options))
+    if not isinstance(needs, Needs):
+        raise InputError(f"needs must be a bellmesh.Needs, not {needs!r}.")
+    cls = with_defaults(cls, (defaults, OptionalMethods), ("build", "act", "learn", "estimate"), **options)
+    if inspect.isfunction(build := vars(cls).get("build")) and build.__code__.co_varnames[:1] in (("cls",), ("self",)):
+        raise InputError(f"{cls.__qualname__}.build must be a @classmethod, as in build(cls, task).")
+    type.__setattr__(cls, "needs", needs)
+    return declare_roles(cls)

@@ -2,22 +2,30 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Estimate, Task, Transition
+from bellmesh.agents.contract import (
+    Choice,
+    Estimate,
+    Learner,
+    Legal,
+    Task,
+    Traits,
+    Transition,
+    Uncertainty,
+    checked_estimate,
+)
+from bellmesh.agents.learners.estimates import policy_of
 from bellmesh.agents.parts.budget import RewardRange
 from bellmesh.agents.parts.counts import TARGET, Counts
 from bellmesh.agents.planning import planner
-from bellmesh.agents.planning.action_table import ActionTable
-from bellmesh.agents.policies.forms import tabulated
 from bellmesh.agents.state import Summed, part
 from bellmesh.core.arrays import Floats
 from bellmesh.core.errors import InputError
 from bellmesh.core.streams import Stream, Use, spawn
 from bellmesh.envs.environment import Environment
-from bellmesh.envs.models.model import Model
 
 _RISK = 0.05
 _START_SAMPLES = 4096
@@ -27,19 +35,25 @@ _START_SAMPLES = 4096
 class Audited(NamedTuple):
     """Any learner, with a record of its experience from which to bound the optimal value."""
 
-    inner: Any
+    inner: Learner
     counts: Counts
     rewards: RewardRange
     squares: Summed
 
     @classmethod
-    def of(cls, inner: Any, task: Task) -> "Audited":
+    def of(cls, inner: Learner, task: Task) -> "Audited":
         return cls(inner, Counts.of(task), RewardRange.empty(), np.zeros(task.shape))
 
     def begin(self, lane: int) -> None:
         self.inner.begin(lane)
 
-    def act(self, lane: int, state: int, legal: Any, rng: Stream) -> Any:
+    def catch_up(self, lane: int, steps: int, taken: int) -> None:
+        self.inner.catch_up(lane, steps, taken)
+
+    def pass_over(self, lane: int, step: Transition) -> None:
+        self.inner.pass_over(lane, step)
+
+    def act(self, lane: int, state: int, legal: Legal, rng: Stream) -> Choice:
         self.counts.note_legal(state, legal)
         return self.inner.act(lane, state, legal, rng)
 
@@ -49,39 +63,28 @@ class Audited(NamedTuple):
         self.rewards.note(step.reward)
         self.squares[step.state, step.action] += step.reward**2
 
-    def has_room(self, steps: int) -> bool:
-        return self.counts.has_room(steps) and bool(self.inner.has_room(steps))
-
-    def grown(self, steps: int) -> "Audited":
-        return self._replace(inner=self.inner.grown(steps), counts=self.counts.grown(steps))
-
-    def uncertainty(self, task: Task) -> Any:
+    def uncertainty(self, task: Task) -> Uncertainty | None:
         return self.inner.uncertainty(task)
 
     def estimate(self, task: Task) -> Estimate:
-        return self.inner.estimate(task)  # type: ignore[no-any-return]
+        return checked_estimate(self.inner, task)
 
 
-def table_of(estimate: Estimate, model: Model) -> ActionTable:
-    """The learned policy over a model's states."""
-    own = estimate.controller or (None if estimate.actions is None else ActionTable.deterministic(estimate.actions))
-    if own is None or (table := tabulated(own, model, model.states.size)) is None:
-        raise InputError("This policy is not a table of states, so it has no exact value. Use `evaluate`.")
-    return table
-
-
-def gap_finder(env: Environment, task: Task, seed: int, is_tabular: bool) -> Callable[[Any], float]:
+def gap_finder(env: Environment, task: Task, seed: int, traits: Traits) -> Callable[[Learner], float]:
     """A function from a learner to a bound on its policy's loss: proven if the model is known, else at 95%."""
     if (model := env.model) is not None:
         best = planner.plan(model, task.objective)
 
-        def exact(learner: Any) -> float:
-            found = planner.evaluate(model, task.objective, table_of(learner.estimate(task), model))
+        def exact(learner: Learner) -> float:
+            policy = policy_of(checked_estimate(learner, task), task)
+            if policy is None or (table := policy.as_table(model)) is None:
+                raise InputError("This policy is not a table of states, so it has no exact value. Use `evaluate`.")
+            found = planner.evaluate(model, task.objective, table)
             gap = best.start_value - found.start_value + best.answer.error_bound + found.answer.error_bound
             return math.inf if math.isnan(gap) else gap
 
         return exact
-    if task.objective.kind != "discounted" or not is_tabular or env.description.hidden or env.phases():
+    if task.objective.kind != "discounted" or not traits.tabular or env.description.hidden or env.phases():
         raise InputError(
             "With no known model, a gap can be bounded only for a table, with a discount below 1, "
             "in a fixed, fully observed world."
@@ -97,7 +100,8 @@ def gap_finder(env: Environment, task: Task, seed: int, is_tabular: bool) -> Cal
     assert session
     session.close()
 
-    def bounded(learner: Audited) -> float:
+    def bounded(learner: Learner) -> float:
+        assert isinstance(learner, Audited)
         gaps = (_bound(learner, task, +1) - _bound(learner, task, -1))[starts]
         return float(gaps.mean() + 2 * gaps.std() / math.sqrt(len(gaps)))
 
@@ -126,7 +130,7 @@ def _bound(audit: Audited, task: Task, side: int) -> Floats:
     seen = np.append((counts.of_target[:-1] >= 0) | counts.visits.any(axis=1), counts.of_target[-1] >= 0)
     allowed = (counts.barred == 0) | (counts.visits > 0)
     if side < 0:
-        allowed = np.arange(actions) == np.maximum(0, audit.estimate(task).actions)[:, None]  # type: ignore[arg-type]
+        allowed = np.arange(actions) == np.maximum(0, np.asarray(audit.estimate(task).actions))[:, None]
     values = np.append(np.full(states, extreme), 0.0)
     for _ in range(math.ceil(12 / (1 - discount))):
         ahead = (moves @ values).reshape(states, actions)

@@ -10,10 +10,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from bellmesh.agents.contract import Policy
 from bellmesh.agents.evaluation.rollouts import Returns, Stopped, play
-from bellmesh.agents.planning.action_table import ActionTable
-from bellmesh.agents.policies.forms import AnyPolicy
-from bellmesh.agents.policies.rule import Rule
 from bellmesh.core.errors import InputError, UnboundedError
 from bellmesh.core.intervals import Interval
 from bellmesh.core.objective import Objective
@@ -29,13 +27,12 @@ _NEGLIGIBLE = 1e-7
 
 
 def averages(
-    env: Environment, policies: Sequence[AnyPolicy], episodes: int, seed: int, on_progress: Callable[[int, int], None]
+    env: Environment, policies: Sequence[Policy], episodes: int, seed: int, on_progress: Callable[[int, int], None]
 ) -> tuple[list[Returns], list[str]]:
     """Each policy's average in each episode, and notes on the method. Raises if that would be biased."""
     for policy in policies:
-        if isinstance(policy, ActionTable):
-            policy.check_steps(Objective(1.0, average=True))
-    is_fast = env.description.compiled and not any(isinstance(policy, Rule) for policy in policies)
+        policy.require_objective(Objective(1.0, average=True))
+    is_fast = env.description.compiled and not any(policy.users_rule for policy in policies)
 
     def run(length: int) -> tuple[list[Returns], float]:
         each = [
@@ -67,7 +64,7 @@ def averages(
 
 
 def _run(
-    env: Environment, policy: AnyPolicy, length: int, episodes: int, seed: int, on_progress: Callable[[int], None]
+    env: Environment, policy: Policy, length: int, episodes: int, seed: int, on_progress: Callable[[int], None]
 ) -> tuple[Returns, float]:
     """Also returns the drift: how far early steps differ from late ones, as a multiple of the 95% margin for that.
 

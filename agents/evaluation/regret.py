@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Task
+from bellmesh.agents.contract import Task
 from bellmesh.agents.planning.planner import plan
 from bellmesh.agents.planning.problem import Problem
 from bellmesh.core.arrays import Floats, Ints, read_only
@@ -16,7 +16,7 @@ from bellmesh.core.errors import InputError
 from bellmesh.core.jit.kernels import kernel
 from bellmesh.core.objective import Objective
 from bellmesh.envs.environment import Environment
-from bellmesh.envs.models.model import Model
+from bellmesh.envs.tables.model import Model
 
 _MAX_GAPS = 2**27
 

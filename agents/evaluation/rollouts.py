@@ -7,18 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Transition
+from bellmesh.agents.contract import Actor, Choice, Legal, Policy, Transition
 from bellmesh.agents.loop import IllegalAction, LoopState, drive
-from bellmesh.agents.planning.action_table import ActionTable
 from bellmesh.agents.planning.horizon import MAX_HORIZON
 from bellmesh.agents.policies.follower import PolicyGap
-from bellmesh.agents.policies.forms import AnyPolicy, player_for
-from bellmesh.agents.policies.rule import Rule
 from bellmesh.core.arrays import Array, Floats, Ints
 from bellmesh.core.errors import InputError, UnboundedError
 from bellmesh.core.jit.intrinsics import read, write
 from bellmesh.core.jit.kernels import kernel
 from bellmesh.core.objective import Objective
+from bellmesh.core.spaces import Encoded
 from bellmesh.core.streams import Stream, Use, spawn
 from bellmesh.envs.environment import Environment, Session
 from bellmesh.envs.simulator import Simulated
@@ -63,7 +61,7 @@ class Stopped(Exception):
 class _Scorer(NamedTuple):
     """In a learner's place: follows a policy and adds up the first episode of each lane."""
 
-    player: Any
+    actor: Actor
     last: Array
     sums: Floats
     marks: Ints
@@ -72,17 +70,17 @@ class _Scorer(NamedTuple):
     age: Ints
     counts: Ints
     largest: Floats
-    discount: float
     followed: int
 
     def begin(self, lane: int) -> None:
         pass
 
     def has_room(self, steps: int) -> bool:
+        """Having no room is what stops the loop, once every lane has finished its episode."""
         return bool(self.counts[_OPEN] > 0)
 
-    def act(self, lane: int, state: Any, legal: Any, rng: Stream) -> tuple[Any, float]:
-        return self.player.play(lane, state, self.age[lane], read(self.last, lane), legal, rng)  # type: ignore[no-any-return]
+    def act(self, lane: int, state: Encoded, legal: Legal, rng: Stream) -> Choice:
+        return self.actor.play(lane, state, self.age[lane], read(self.last, lane), legal, rng)
 
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
         stretch = 0
@@ -92,7 +90,7 @@ class _Scorer(NamedTuple):
         write(self.last, lane, step.action)
         if self.weight[lane] >= 0:
             self.sums[lane, stretch] += self.weight[lane] * step.reward
-            self.weight[lane] *= self.discount
+            self.weight[lane] *= step.discount
             self.largest[0] = max(self.largest[0], abs(step.reward))
             if step.terminated or step.truncated:
                 self.counts[_OPEN] -= 1
@@ -105,16 +103,10 @@ class _Scorer(NamedTuple):
 
 
 def simulate(
-    env: Environment,
-    policy: AnyPolicy,
-    objective: Objective,
-    episodes: int,
-    seed: int,
-    on_progress: Callable[[int], None],
+    env: Environment, policy: Policy, objective: Objective, episodes: int, seed: int, on_progress: Callable[[int], None]
 ) -> Returns:
     """For any objective but the average, which is in `long_run`."""
-    if isinstance(policy, ActionTable):
-        policy.check_steps(objective)
+    policy.require_objective(objective)
     wanted = objective.horizon or LONGEST_EPISODE
     if objective.kind == "discounted":
         wanted = steps_until(objective.discount, _REMAINING_WEIGHT)
@@ -143,7 +135,7 @@ def steps_until(discount: float, weight: float) -> int:
 
 def play(
     env: Environment,
-    policy: AnyPolicy,
+    policy: Policy,
     discount: float,
     followed: int,
     marks: Ints,
@@ -158,10 +150,10 @@ def play(
     """
     description, episodes = env.description, len(marks)
     # Interleaved episodes would mix up a rule's own memory. If one shows only later, all are played again.
-    rule = policy if isinstance(policy, Rule) else None
-    knew = rule and rule.remembers
+    rule = policy.users_rule
+    knew = rule and rule.has_memory
     lanes = 1 if knew else min(episodes, env.default_lanes(description.mode))
-    player, last = player_for(policy, lanes), description.actions.array(lanes)
+    actor, last = policy.actor(lanes), description.actions.array(lanes)
     env_seeds, own_seeds = (spawn(seed, use, episodes) for use in (Use.EVALUATION, Use.EVALUATED_POLICY))
     sums, counts, largest = np.zeros((episodes, marks.shape[1] + 1)), np.array([0, 0, 0, 0, followed]), np.zeros(1)
     session: Session | None = None
@@ -175,11 +167,11 @@ def play(
                 session.engine = _without_step_limit(session.engine)
             size = restarts = counts[_OPEN] = len(env_seeds[batch])
             progress = sums[batch], marks[batch], np.ones(size), np.zeros(size, np.int64), counts, largest
-            scorer = _Scorer(player, last, *progress, discount, followed)
-            trail = LoopState.of(session.batch, own_seeds[batch], followed, 0)
+            scorer = _Scorer(actor, last, *progress, followed)
+            loop_state = LoopState.of(session.batch, own_seeds[batch], discount, followed, 0)
             session.batch.lanes[:] = np.arange(size)
             while counts[_OPEN]:
-                drive(session, scorer, trail, size * _SLICE_TICKS, restarts)
+                drive(session, scorer, loop_state, size * _SLICE_TICKS, restarts)
                 restarts = 0
                 if whole and counts[_SHORTEST] < followed:
                     raise Stopped(int(counts[_SHORTEST]), bool(counts[_ENDED]))
@@ -189,17 +181,13 @@ def play(
                 raise unended
             on_progress(begin + size)
     except PolicyGap:
-        if not isinstance(policy, ActionTable):
-            raise InputError("The policy chose an action that is not legal in its state.") from None
-        raise InputError(policy.complaint(int(player.chooser.stuck[0]), description)) from None
+        raise InputError(policy.refusal(actor)) from None
     except IllegalAction:
-        raise InputError(
-            f"{getattr(policy, 'name', 'The policy')} chose an action that is not legal in its state."
-        ) from None
+        raise InputError(f"{policy.name} chose an action that is not legal in its state.") from None
     finally:
         if session:
             session.close()
-    if rule and rule.remembers and not knew:
+    if rule and rule.has_memory and not knew:
         return play(env, policy, discount, followed, marks, seed, on_progress, whole, unended)
     return Rollouts(sums, int(counts[_CUT_OFF]), int(counts[_UNENDED]), float(largest[0]))
 

@@ -3,11 +3,13 @@
 `point` is the observation scaled to the unit cube. Each set fills all of `index` and `value`.
 """
 
+import ctypes
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from bellmesh.agents.contract import Code
 from bellmesh.agents.state import Scratch, part
 from bellmesh.core.arrays import Floats, Ints, signed
 from bellmesh.core.jit.intrinsics import call_python, write
@@ -134,6 +136,10 @@ class Own(NamedTuple):
     function: int
     asked: Scratch
     answer: Scratch
+
+    def code(self) -> Code:
+        """In Python: the user's function as it was given."""
+        return cast(Code, ctypes.cast(self.function, ctypes.py_object).value.code)
 
     def encode(self, observation: Any, point: Floats, index: Ints, value: Floats) -> None:
         write(self.asked, 0, observation)

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bellmesh.agents.contract import Code, TooManyStates
 from bellmesh.agents.functions import bases
-from bellmesh.agents.functions.scaling import dimensions, scaler_for
+from bellmesh.agents.functions.scaling import scaler_for
 from bellmesh.agents.state import Scratch, part
 from bellmesh.core.errors import InputError, summarise, unknown
 from bellmesh.core.jit.intrinsics import keep_alive, read, same_row, write
 from bellmesh.core.options import in_range
-from bellmesh.core.spaces import Box, Space
+from bellmesh.core.spaces import Finite, Space
 from bellmesh.core.user_code.loading import target_of
 
 KINDS = "table", "grid", "tiles", "rbf", "fuzzy", "fourier", "linear", "network", "belief"
@@ -30,7 +31,7 @@ SLOTS = 3
 class FeatureOptions:
     """The options that set how a learner sees its observations."""
 
-    features: str | Any | None = None
+    features: str | Code | None = None
     """One of `KINDS`, or a function from an observation to a list of numbers."""
     resolution: int | None = None
     """The cells, centres or frequencies along each dimension."""
@@ -38,19 +39,22 @@ class FeatureOptions:
     hidden: tuple[float, ...] = (32,)
     """The units in each hidden layer of a network."""
 
-    def kind(self, space: Space, usual: str | None = None) -> Any:
-        """By default a table; for a box, `usual` or else tiles, or a network if there are many dimensions."""
+    def kind(self, space: Space, usual: str | None = None) -> str | Code:
+        """The features to use. By default a table for whole numbers; for a box tiles, or a network if it is wide.
+
+        Where a table cannot have a row for every observation, a learner's `usual` features come first.
+        """
         if isinstance(self.features, str) and self.features not in KINDS:
             raise unknown("features", self.features, KINDS)
-        if not isinstance(space, Box):
-            return self.features or "table"
+        if isinstance(space, Finite):
+            return self.features or (usual if space.size > _MOST_SPARSE else None) or "table"
         if self.features == "table":
             raise InputError("A table needs discrete observations. Try features=grid or features=tiles.")
-        return self.features or usual or ("tiles" if dimensions(space) <= _TILED_DIMENSIONS else "network")
+        return self.features or usual or ("tiles" if space.dimensions <= _TILED_DIMENSIONS else "network")
 
     def build(self, space: Space, lanes: int, usual: str | None = None, budget: int = 1000) -> "Features":
         """By default, a grid of centres or frequencies has about `budget` of them."""
-        kind, count = self.kind(space, usual), dimensions(space)
+        kind, count = self.kind(space, usual), space.dimensions
         basis, size, width, resolution = self._basis(kind, space, count, budget)
         if width > _MOST_DENSE or size > _MOST_SPARSE:
             raise InputError(
@@ -69,7 +73,7 @@ class FeatureOptions:
         recipe = np.frombuffer(json.dumps(stated | {"hidden": self.hidden * (kind == "network")}).encode(), np.uint8)
         return Features(scaler, basis, np.zeros(count), index, np.zeros((rows, width)), *cache, recipe, size)
 
-    def _basis(self, kind: Any, space: Space, count: int, budget: int) -> tuple[Any, int, int, int | None]:
+    def _basis(self, kind: str | Code, space: Space, count: int, budget: int) -> tuple[Any, int, int, int | None]:
         """The set, its size, how many are active at once, and its resolution."""
         if not isinstance(kind, str):
             own = _own(kind, space)
@@ -80,7 +84,9 @@ class FeatureOptions:
         side = self.resolution or max(2, min(10, int(budget ** (1 / count) + 1e-9)))
         match kind:
             case "table":
-                return bases.OneHot(0), space.size, 1, None  # type: ignore[union-attr]
+                if space.outputs > _MOST_SPARSE:
+                    raise TooManyStates(f"{space.outputs:,} states are too many to have a feature each.")
+                return bases.OneHot(0), space.outputs, 1, None
             case "belief":
                 return bases.Raw(count), count, count, None
             case "linear" | "network":
@@ -100,9 +106,6 @@ class FeatureOptions:
         size = tilings * (cells + (tilings > 1)) ** count
         shift = 64 - _HASH_BITS if size > 2**_HASH_BITS else 0
         return bases.Tiles(offsets, cells, cells + (tilings > 1), shift), min(size, 2**_HASH_BITS), tilings, cells
-
-
-TABLE = FeatureOptions("table")
 
 
 @part
@@ -136,6 +139,10 @@ class Features(NamedTuple):
         self.encode(SLOTS * lane + 2, observation)
         return SLOTS * lane + 2
 
+    def stated(self) -> tuple[dict[str, Any], Code | None]:
+        """In Python: the `recipe`, and the user's function if the features are theirs."""
+        return json.loads(self.recipe.tobytes()), self.basis.code() if isinstance(self.basis, bases.Own) else None
+
     def holds(self, row: int, observation: Any) -> bool:
         return self.is_held[row] and same_row(self.seen, row, observation)
 
@@ -146,14 +153,14 @@ class Features(NamedTuple):
         self.is_held[row] = self.scaler.is_ready()
 
 
-def _own(code: Any, space: Space) -> bases.Own:
+def _own(code: Code, space: Space) -> bases.Own:
     function, name = target_of(code), getattr(code, "__name__", str(code))
     asked = space.array(1)
-    if isinstance(space, Box):
-        asked[0] = np.clip(0.0, space.low, space.high)
+    if asked.ndim > 1:
+        asked[0] = np.clip(0.0, *space.bounds())
 
     def features() -> Any:
-        observation = asked[0].copy() if isinstance(space, Box) else space.item(int(asked[0]))
+        observation = space.item(asked[0])
         try:
             return np.asarray(function(observation), float).ravel()
         except Exception as error:
@@ -167,4 +174,5 @@ def _own(code: Any, space: Space) -> bases.Own:
         answer[:] = found
 
     ask(0)
+    vars(ask)["code"] = code
     return bases.Own(id(ask), asked[:], keep_alive(ask, answer))

@@ -20,7 +20,7 @@ class Network(NamedTuple):
     """
 
     features: Features
-    pace: FunctionStepSize
+    step_size: FunctionStepSize
     weights: Averaged
     values: Scratch
     widths: Scratch
@@ -46,11 +46,11 @@ class Network(NamedTuple):
             total = weights[unsigned(at)]
             for i in range(len(inputs)):
                 total += inputs[i] * weights[unsigned(at + 1 + i)]
-            self.values[row, column], at = self.pace.initial + self.pace.unit[0] * total, at + 1 + len(inputs)
+            self.values[row, column], at = self.step_size.initial + self.step_size.unit[0] * total, at + 1 + len(inputs)
 
     def nudge(self, row: int, column: int, change: float) -> None:
         """Move an output by `change`, to first order, along its gradient stretched in the hidden layers."""
-        self.descend(row, column, change / self.pace.unit[0] / self.backpropagate(row, column))
+        self.descend(row, column, change / self.step_size.unit[0] / self.backpropagate(row, column))
 
     def output_at(self, column: int) -> int:
         return int(len(self.weights) - (self.widths[-1] - column) * (self.widths[-2] + 1))

@@ -8,7 +8,7 @@ import numpy as np
 from bellmesh.agents.state import Derived, Scratch, Summed, part
 from bellmesh.core.arrays import Floats
 from bellmesh.core.jit.kernels import kernel
-from bellmesh.core.spaces import Box, Space
+from bellmesh.core.spaces import Finite, Space, indexed
 
 CALIBRATION_STEPS = 1000
 _FAR = 1e6
@@ -19,16 +19,15 @@ _HUGE = 1e100
 
 def scaler_for(space: Space, waits: bool = True) -> Any:
     """Features that do their own scaling need not wait for ours."""
-    if not isinstance(space, Box):
-        return Coordinates(np.array([one.size for one in space.parts], np.int64))
-    is_open = (space.low < -_FAR) | (space.high > _FAR)
-    low, high = np.where(is_open, 0.0, space.low), np.where(is_open, 0.0, space.high)
+    if finite := indexed(space):
+        return Coordinates(np.array([one.size for one in finite.parts], np.int64))
+    low, high = space.bounds()
+    if isinstance(space, Finite):  # Each whole number is the middle of its own stretch, as in `Coordinates`.
+        low, high = low - 0.5, high + 0.5
+    is_open = (low < -_FAR) | (high > _FAR)
+    low, high = np.where(is_open, 0.0, low), np.where(is_open, 0.0, high)
     rate = np.divide(1.0, high - low, out=np.zeros(len(low)), where=high - low > np.finfo(float).tiny)
     return Scaler(is_open, (low + high) / 2, rate, np.zeros((3, len(low))), np.array([not (waits and is_open.any())]))
-
-
-def dimensions(space: Space) -> int:
-    return space.low.size if isinstance(space, Box) else len(space.parts)
 
 
 @kernel
@@ -58,7 +57,7 @@ class Scaler(NamedTuple):
 
     def note(self, observation: Floats) -> None:
         for i in range(0 if self.ready[0] else len(self.centre)):
-            value = _tamed(observation[i])
+            value = _tamed(float(observation[i]))
             self.moments[0, i] += 1
             self.moments[1, i] += value
             self.moments[2, i] += value**2

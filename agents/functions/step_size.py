@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Task, Transition
+from bellmesh.agents.contract import FREQUENT_MERGES, Task, Traits, Transition
+from bellmesh.agents.functions.bases import OneHot
 from bellmesh.agents.functions.scaling import CALIBRATION_STEPS
 from bellmesh.agents.functions.table import Stepping
 from bellmesh.agents.state import Derived, Summed, part
@@ -78,13 +79,13 @@ class Approximates:
         self.evaluate(row, self.weights)
         return row  # type: ignore[no-any-return]
 
-    def longest_round(self: Any, task: Task) -> int:
-        """Workers' weights drift apart, so they are averaged often."""
-        return 2**12 if task.workers > 1 else 2**20
+    def traits(self: Any, task: Task) -> Traits:
+        tabular = isinstance(self.features.basis, OneHot)
+        return Traits(tabular, longest_round=FREQUENT_MERGES if task.workers > 1 else 2**20)
 
     def note(self: Any, step: Transition) -> None:
         self.features.scaler.note(step.state)
-        self.pace.note(step.reward)
+        self.step_size.note(step.reward)
 
     def unfamiliarity(self: Any, row: int, column: int) -> float:
         """A pseudo-count's 1 / sqrt(visits), which this visit then lowers."""
@@ -93,5 +94,5 @@ class Approximates:
         return float(short)
 
     def update(self: Any, row: int, column: int, target: float) -> None:
-        if self.features.scaler.is_ready() and self.pace.unit[0] > 0:
-            self.nudge(row, column, self.pace.step(target) * (target - self.values[row, column]))
+        if self.features.scaler.is_ready() and self.step_size.unit[0] > 0:
+            self.nudge(row, column, self.step_size.step(target) * (target - self.values[row, column]))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Task, Transition
+from bellmesh.agents.contract import Task, Transition
 from bellmesh.agents.state import Derived, part
 from bellmesh.core.arrays import Arrays, Floats, Ints, read_only, unsigned
 from bellmesh.core.jit.kernels import kernel

@@ -1,40 +1,38 @@
-"""The policy that a fit falls back on, over the states of a log."""
+"""The baseline policy that a fit falls back on, over the states of a log."""
 
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from bellmesh.agents.policies.named import OTHERS, NamedPolicy
-from bellmesh.agents.policies.rule import Rule
-from bellmesh.core.arrays import Floats
+from bellmesh.agents.policies.csv import OTHERS
+from bellmesh.agents.policies.named import Chances, NamedTable
+from bellmesh.agents.policies.rule import RulePolicy
+from bellmesh.core.arrays import Floats, Ints
 from bellmesh.core.errors import InputError
 from bellmesh.core.spaces import Discrete
 from bellmesh.core.user_code.loading import UserCode, is_reference
 from bellmesh.envs.files.log_columns import Columns, plain_name
 from bellmesh.envs.files.log_csv import Log
 
-Chances = dict[str | None, float]
-
 
 def fallback_for(
-    against: Any, log: Log, columns: Columns
-) -> tuple[Callable[[int], Chances | None] | None, NamedPolicy | None]:
+    against: object, log: Log, columns: Columns
+) -> tuple[Callable[[int], Chances | None] | None, NamedTable | None]:
     """A function from a state to its actions, or None for the logged behaviour; and any table that it is from."""
     if against is None or (isinstance(against, str) and against == "logged"):
         return None, None
     if isinstance(against, str) and against == "uniform":
         return lambda state: {None: 1.0}, None
     if callable(against) or (isinstance(against, str) and is_reference(against)):
-        code = against if callable(against) else UserCode.read(against)
-        return _Averaged(Rule(getattr(code, "__name__", str(code)), code, log.states, log.actions), log), None
+        code = UserCode.read(against) if isinstance(against, str) else against
+        return _Averaged(RulePolicy(log.states, log.actions, code), log), None
     if isinstance(against, Mapping):
         entries = {str(key): one if isinstance(one, Mapping) else {one: 1.0} for key, one in against.items()}
-        table = NamedPolicy({key: {str(name): p for name, p in one.items()} for key, one in entries.items()}, columns)
+        table = NamedTable({key: {str(name): p for name, p in one.items()} for key, one in entries.items()}, columns)
     elif isinstance(against, str | os.PathLike) and Path(against).expanduser().exists():
-        table = NamedPolicy.read(Path(against).expanduser(), columns)
+        table = NamedTable.read(Path(against).expanduser(), columns)
     else:
         raise InputError(
             f"There is no policy at {against}. Give a run folder, a CSV file, FILE.py:function, logged or uniform."
@@ -45,7 +43,7 @@ def fallback_for(
         if (entry := find(log.states.label(state))) is None or (columns.bins and entry is table.chances.get(OTHERS)):
             raw = [find(table.columns.label(item)) for item in log.examples(state)] if columns.bins else []
             entry = _mean([one for one in raw if one]) or entry
-        return entry  # type: ignore[no-any-return]
+        return entry
 
     return ask, table
 
@@ -53,7 +51,7 @@ def fallback_for(
 class _Averaged:
     """A rule's answers over a few of the values in a state, which differ only within a bin."""
 
-    def __init__(self, rule: Rule, log: Log) -> None:
+    def __init__(self, rule: RulePolicy, log: Log) -> None:
         if rule.reads_step:
             raise InputError(f"{rule.name} depends on the step, and a log has no horizon.")
         self._rule, self._log = rule, log
@@ -78,7 +76,7 @@ def _mean(entries: list[Chances]) -> Chances | None:
     return {name: sum(one.get(name, 0.0) for one in entries) / len(entries) for one in entries for name in one} or None
 
 
-def pairs_of(ask: Any, log: Log) -> tuple[Discrete, Any, Floats]:
+def pairs_of(ask: Callable[[int], Chances | None] | None, log: Log) -> tuple[Discrete, Ints, Floats]:
     """The actions, with any that only the fallback takes; its pairs; and their probabilities."""
     states, logged = log.states.size, log.actions.size
     has_rows = np.bincount(log.state, minlength=states)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Task
+from bellmesh.agents.contract import Task
 from bellmesh.agents.state import Derived, Scratch, part
 from bellmesh.core.arrays import Arrays
 from bellmesh.core.jit.intrinsics import now

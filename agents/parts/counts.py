@@ -5,14 +5,14 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Estimate, Task, Transition
+from bellmesh.agents.contract import Estimate, Task, Transition
 from bellmesh.agents.parts.estimated_model import solution_of
 from bellmesh.agents.state import GROWS, Derived, Summed, part
 from bellmesh.core.arrays import Array, Arrays, Floats, Ints, read_only, signed
 from bellmesh.core.jit.kernels import kernel
 from bellmesh.core.options import in_range
 from bellmesh.envs.models.mdp import MDP
-from bellmesh.envs.models.model import Model
+from bellmesh.envs.tables.model import Model
 
 NONE = -1
 # The columns of `Counts.edges`. SAME_PAIR and SAME_TARGET link to the next edge of a list, or are NONE.
@@ -45,6 +45,8 @@ class Counts(NamedTuple):
     """The share of each pair's counts at the last merge that has not been forgotten."""
     memory: float
     """A pair's counts are halved when its visits reach twice this."""
+    discount: float
+    """The model's discount, the same for every step, with which planning on it is done."""
 
     @classmethod
     def of(cls, task: Task, memory: float | None = None) -> "Counts":
@@ -54,7 +56,9 @@ class Counts(NamedTuple):
         lists = np.full(shape, NONE, np.int32), np.full(shape[0] + 1, NONE, np.int32), np.zeros(0, np.int32)
         edges = np.zeros((0, 5), np.int32), np.zeros(0), np.zeros(1, np.int64)
         pairs = np.zeros(shape), np.zeros(shape), np.zeros(shape, np.int32)
-        return cls(*pairs, *edges, *lists, np.ones(shape, np.float32), float(memory or np.inf)).grown(task.lanes)
+        return cls(
+            *pairs, *edges, *lists, np.ones(shape, np.float32), float(memory or np.inf), task.objective.discount
+        ).grown(task.lanes)
 
     def forget(self, state: int, action: int) -> None:
         self.visits[state, action] /= 2

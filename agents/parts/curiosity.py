@@ -5,18 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Task, Transition
+from bellmesh.agents.contract import Task, Transition
 from bellmesh.agents.functions.features import FeatureOptions
 from bellmesh.agents.functions.linear import function_of
 from bellmesh.agents.functions.step_size import FunctionStepSize
 from bellmesh.agents.functions.table import Stepping, Table
-from bellmesh.agents.parts.exploration import best_value
+from bellmesh.agents.parts.selection import best_value
 from bellmesh.agents.state import Scratch, explores, part
 from bellmesh.core.arrays import Floats
 from bellmesh.core.jit.intrinsics import checksum
 from bellmesh.core.streams import Stream
 
 _REWARD, _CODE, _FAMILIARITY = range(3)
+_HIGHEST_DISCOUNT = 0.99
 
 
 @explores
@@ -30,13 +31,14 @@ class Curiosity(NamedTuple):
     """
 
     inner: Any
-    dullness: Any
+    familiarity: Any
     """One less the novelty ahead, so that it starts at 0."""
     seen: Any
     """Three columns for each action."""
     row: Scratch
     weight: float
-    discount: float
+    share: float
+    """Of the novelty ahead, the part that is the next step's own. It keeps the total between 0 and 1."""
     by_error: bool
 
     @classmethod
@@ -49,12 +51,19 @@ class Curiosity(NamedTuple):
             )
 
         parts = values(task.choices, Stepping(memory=10)), values(3 * task.choices, Stepping(step_halving=1))
-        return cls(inner, *parts, np.zeros(task.choices), float(weight), min(task.objective.discount, 0.99), by_error)
+        return cls(
+            inner,
+            *parts,
+            np.zeros(task.choices),
+            float(weight),
+            1 - min(task.objective.discount, _HIGHEST_DISCOUNT),
+            by_error,
+        )
 
     def choose(self, state: Any, values: Floats, legal: Any, rng: Stream) -> tuple[int, float]:
-        row = self.dullness.locate(0, state)
+        row = self.familiarity.locate(0, state)
         for action in range(len(legal)):
-            self.row[action] = values[action] + self.weight * (1 - self.dullness.values[row, action])
+            self.row[action] = values[action] + self.weight * (1 - self.familiarity.values[row, action])
         return self.inner.choose(state, self.row, legal, rng)  # type: ignore[no-any-return]
 
     def expected(self, state: Any, values: Floats, legal: Any) -> float:
@@ -62,16 +71,18 @@ class Curiosity(NamedTuple):
 
     def observe(self, step: Transition) -> None:
         self.inner.observe(step)
-        self.dullness.note(step)
+        self.familiarity.note(step)
         self.seen.note(step)
-        bonus, row = self.novelty(step), self.dullness.locate(0, step.state)
+        bonus, row = self.novelty(step), self.familiarity.locate(0, step.state)
         ahead = 0.0
         if not step.terminated:
-            after = self.dullness.locate(0, step.next_state)
+            after = self.familiarity.locate(0, step.next_state)
             for action in range(len(self.row)):
-                self.row[action] = 1 - self.dullness.values[after, action]
+                self.row[action] = 1 - self.familiarity.values[after, action]
             ahead = min(1.0, max(0.0, best_value(self.row, step.next_legal)))
-        self.dullness.update(row, step.action, 1 - (1 - self.discount) * bonus - self.discount * ahead)
+        self.familiarity.update(
+            row, step.action, 1 - self.share * bonus - min(step.discount, _HIGHEST_DISCOUNT) * ahead
+        )
 
     def novelty(self, step: Transition) -> float:
         row, first = self.seen.locate(0, step.state), 3 * step.action

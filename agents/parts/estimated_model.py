@@ -4,13 +4,13 @@ import dataclasses
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Estimate, Task
+from bellmesh.agents.contract import Estimate, Task
 from bellmesh.agents.planning.planner import Plan, plan
 from bellmesh.core.arrays import Floats, sums
 from bellmesh.core.errors import UnboundedError
 from bellmesh.core.objective import Objective
 from bellmesh.envs.models.mdp import MDP
-from bellmesh.envs.models.model import Model
+from bellmesh.envs.tables.model import Model
 
 _NEAR_ONE = 0.9999
 

@@ -1,36 +1,37 @@
-"""Fixed policies in the form that compiled code follows.
+"""The compiled forms of policies: the parts behind the `Actor` and `Chooser` protocols."""
 
-A *chooser* has `choose(view, step, legal, rng)`. A `Player` gives it the observation, or what a filter makes of
-the episode so far.
-"""
-
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.parts.exploration import any_legal, best_action
+from bellmesh.agents.contract import Advice, Choice, Chooser, Filter, Legal, ValueFunction
+from bellmesh.agents.parts.selection import any_legal, best_action
 from bellmesh.agents.state import Scratch, part
-from bellmesh.core.arrays import signed
+from bellmesh.core.arrays import Floats, signed
 from bellmesh.core.jit.intrinsics import call_python, keep_alive, read, write
-from bellmesh.core.spaces import Box, Space
+from bellmesh.core.spaces import Encoded, Space
 from bellmesh.core.streams import Stream
 
 
 @part
-class Player(NamedTuple):
-    chooser: Any
+class Memoryless(NamedTuple):
+    """An actor that chooses on the observation alone."""
 
-    def play(self, lane: int, observation: Any, step: int, last: Any, legal: Any, rng: Stream) -> Any:
-        """`step` counts the episode's actions so far, and `last` is the latest one."""
+    chooser: Chooser
+
+    def play(self, lane: int, observation: Encoded, step: int, last: Encoded, legal: Legal, rng: Stream) -> Choice:
         return self.chooser.choose(observation, step, legal, rng)
 
 
 @part
-class FilteringPlayer(NamedTuple):
-    chooser: Any
-    filter: Any
+class Filtering(NamedTuple):
+    """An actor that chooses on what a filter makes of the episode so far."""
 
-    def play(self, lane: int, observation: Any, step: int, last: Any, legal: Any, rng: Stream) -> Any:
+    chooser: Chooser
+    filter: Filter
+
+    def play(self, lane: int, observation: Encoded, step: int, last: Encoded, legal: Legal, rng: Stream) -> Choice:
         if step == 0:
             self.filter.start(lane, observation)
         else:
@@ -40,20 +41,12 @@ class FilteringPlayer(NamedTuple):
 
 @part
 class AtRandom(NamedTuple):
+    """Takes any legal action with equal probability."""
+
     unused: int = 0
 
-    def choose(self, view: Any, step: int, legal: Any, rng: Stream) -> tuple[int, float]:
+    def choose(self, view: Encoded, step: int, legal: Legal, rng: Stream) -> tuple[int, float]:
         return any_legal(legal, rng)
-
-
-@part
-class Greedy(NamedTuple):
-    """Takes the legal action with the highest output."""
-
-    function: Any
-
-    def choose(self, view: Any, step: int, legal: Any, rng: Stream) -> tuple[int, float]:
-        return best_action(self.function.values[self.function.locate(0, view)], legal), 1.0
 
 
 @part
@@ -66,9 +59,10 @@ class Actuator(NamedTuple):
     action: Scratch
 
     @classmethod
-    def of(cls, actions: Box) -> "Actuator":
-        is_bounded = np.isfinite(actions.low) & np.isfinite(actions.high)
-        low, high = np.where(is_bounded, actions.low, -1.0), np.where(is_bounded, actions.high, 1.0)
+    def of(cls, actions: Space) -> "Actuator":
+        low, high = actions.bounds()
+        is_bounded = np.isfinite(low) & np.isfinite(high)
+        low, high = np.where(is_bounded, low, -1.0), np.where(is_bounded, high, 1.0)
         return cls(
             (low + high) / 2,
             np.maximum((high - low) / 2, 1e-300),
@@ -77,33 +71,51 @@ class Actuator(NamedTuple):
         )
 
     def put(self, i: int, number: float) -> None:
+        """Set dimension i of `action`."""
         self.action[0, i] = self.centre[i] + self.reach[i] * self.clipped(i, number)
 
     def clipped(self, i: int, number: float) -> float:
         return float(min(self.limit[i], max(-self.limit[i], number)))
 
-    def number(self, i: int, action: Any) -> float:
+    def number(self, i: int, action: Floats) -> float:
+        """The inverse of `put`."""
         return float((action[i] - self.centre[i]) / self.reach[i])
 
-    def pick(self, outputs: Any, legal: Any) -> tuple[Any, float]:
+    def pick(self, outputs: Floats, legal: Legal) -> Choice:
+        """The action for a row of outputs."""
         for i in range(len(outputs)):
             self.put(i, outputs[i])
         return read(self.action, 0), 1.0
 
 
 @part
-class Steering(NamedTuple):
-    """Takes the outputs as a continuous action."""
+class Argmax(NamedTuple):
+    """Turns a row of outputs into a discrete action: the legal one with the highest."""
 
-    function: Any
-    actuator: Actuator
+    unused: int = 0
 
-    def choose(self, view: Any, step: int, legal: Any, rng: Stream) -> Any:
-        return self.actuator.pick(self.function.values[self.function.locate(0, view)], legal)
+    def pick(self, outputs: Floats, legal: Legal) -> Choice:
+        return best_action(outputs, legal), 1.0
+
+
+def picker_for(actions: Space) -> Argmax | Actuator:
+    """What turns a function's outputs into one of these actions."""
+    return Actuator.of(actions) if actions.is_continuous else Argmax()
 
 
 @part
-class Asker(NamedTuple):
+class ByFunction(NamedTuple):
+    """Chooses by a function's outputs."""
+
+    function: ValueFunction
+    picker: Argmax | Actuator
+
+    def choose(self, view: Encoded, step: int, legal: Legal, rng: Stream) -> Choice:
+        return self.picker.pick(self.function.values[self.function.locate(0, view)], legal)
+
+
+@part
+class PythonChooser(NamedTuple):
     """Acts by calling Python, which reads `state` and `step` and writes `action`."""
 
     function: int
@@ -112,22 +124,22 @@ class Asker(NamedTuple):
     action: Scratch
 
     @classmethod
-    def of(cls, ask: Any, observations: Space, actions: Space) -> "Asker":
-        """`ask(observation, step)` gives a vector, or a dict from the indices of actions to probabilities."""
+    def of(cls, ask: Callable[[Encoded, int], Advice], observations: Space, actions: Space) -> "PythonChooser":
+        """`ask(observation, step)` gives the advice, from which an action is drawn."""
         state, step, action = observations.array(1), np.zeros(1, np.int64), actions.array(1)
 
         def call(draw: int) -> None:
             answer = ask(state[0], int(step[0]))
-            if not isinstance(actions, Box):
+            if isinstance(answer, dict):
                 left = draw / 2**32
-                answer = next(
-                    (one for one, chance in answer.items() if (left := left - chance) < 0), next(reversed(answer))
-                )
-            action[0] = answer
+                drawn = (one for one, chance in answer.items() if (left := left - chance) < 0)
+                action[0] = next(drawn, next(reversed(answer)))
+            else:
+                action[0] = answer
 
         return cls(id(call), state[:], step[:], keep_alive(call, action))
 
-    def choose(self, view: Any, step: int, legal: Any, rng: Stream) -> tuple[Any, float]:
+    def choose(self, view: Encoded, step: int, legal: Legal, rng: Stream) -> Choice:
         write(self.state, 0, view)
         self.step[0] = step
         call_python(self.function, signed(rng.halves()[0]))

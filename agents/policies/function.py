@@ -1,110 +1,61 @@
-"""A policy that is more than a table of states: a function of features, or one that remembers."""
+"""Policies that are functions of features."""
 
-import json
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from bellmesh.agents import state
-from bellmesh.agents.contract.learner import Task
-from bellmesh.agents.planning.action_table import ANY_ACTION, ActionTable
-from bellmesh.agents.policies.actors import Actuator, AtRandom, FilteringPlayer, Greedy, Player, Steering
-from bellmesh.agents.policies.follower import Follower
-from bellmesh.agents.policies.rule import Rule
-from bellmesh.core.arrays import Arrays
-from bellmesh.core.errors import InputError
-from bellmesh.core.spaces import Box, Space
-from bellmesh.core.user_code.loading import UserCode
+from bellmesh.agents.contract import ActionTable, Chooser, StoredPolicy, Task
+from bellmesh.agents.functions.linear import Linear, from_recipe
+from bellmesh.agents.functions.network import Network
+from bellmesh.agents.functions.outputs import outputs
+from bellmesh.agents.policies.actors import ByFunction, picker_for
+from bellmesh.agents.policies.base import BasePolicy
+from bellmesh.core.spaces import Space
+from bellmesh.envs.tables.model import Model
 
 
-@dataclass(frozen=True)
-class Controller:
-    """Call it with an observation to get an action. If it remembers, call `reset()` before each episode."""
+@dataclass(eq=False, repr=False)
+class FunctionPolicy(BasePolicy):
+    """Takes the legal action with the function's highest output, or its outputs as a continuous action."""
 
-    recipe: Mapping[str, Any]
-    """Its `kind`, which is function, table, vectors, rule or uniform; any `filter`; and what those need."""
-    arrays: Arrays
-    observations: Space
-    actions: Space
-    code: Any = None
-    """The user's own features or rule."""
-    pomdp: Any = None
-    """The model with which beliefs are tracked."""
-    model: Any = None
-    """The known model of its environment, which says what is legal unless the caller does."""
-    numbered_by: Space | None = None
-    """For a rule that answers with positions: the actions that it was tuned on, if these may be others."""
+    saved: StoredPolicy
+    """The recipe for the features, the function's arrays, and the user's code if the features are theirs."""
 
     @classmethod
-    def of_function(cls, function: Any, task: Task) -> "Controller":
-        recipe = {"kind": "function", **json.loads(function.features.recipe.tobytes())}
+    def of(cls, function: Linear | Network, task: Task) -> "FunctionPolicy":
+        """From a learner's function, with a copy of its weights."""
+        recipe, code = function.features.stated()
         arrays = {name: array.copy() for name, array in state.shared(function).items()}
-        return cls(recipe, arrays, task.observations, task.actions)
+        return cls(task.observations, task.actions, StoredPolicy({"kind": "function", **recipe}, arrays, code))
+
+    @classmethod
+    def restore(cls, stored: StoredPolicy, observations: Space, actions: Space) -> "FunctionPolicy":
+        return cls(observations, actions, stored)
 
     @property
-    def savable(self) -> bool:
-        """A function that was given in Python has no file for a saved policy to name."""
-        return self.code is None or isinstance(self.code, UserCode)
+    def always_answers(self) -> bool:
+        return True
 
-    def views(self) -> Space:
-        """What it chooses on: the observations, or what its filter makes of them."""
-        from bellmesh.agents.learners.filtered import filter_for
+    @property
+    def definition(self) -> object:
+        return tuple(self.saved)
 
-        name = self.recipe.get("filter")
-        return filter_for(name, self.observations, self.actions, self.pomdp, 1)[1] if name else self.observations
+    def function(self) -> Linear | Network:
+        """A new function with its weights."""
+        recipe, arrays, code = self.saved
+        return state.restore(from_recipe(recipe, code, self.observations, self.actions.outputs), arrays, state.shared)
 
-    def player(self, lanes: int) -> Any:
-        from bellmesh.agents.learners.filtered import filter_for
+    def chooser(self) -> Chooser:
+        return ByFunction(self.function(), picker_for(self.actions))
 
-        if (name := self.recipe.get("filter")) is None:
-            return Player(self.chooser(self.observations))
-        filter, views = filter_for(name, self.observations, self.actions, self.pomdp, lanes)
-        return FilteringPlayer(self.chooser(views), filter)
+    def as_table(self, model: Model | None, steps: int | None = None) -> ActionTable | None:
+        if model is None:
+            return None
+        values = outputs(self.function(), np.arange(model.states.size))
+        barred = np.full(values.shape, -np.inf)
+        barred[model.pair_state, model.action] = 0.0
+        return ActionTable.deterministic((values + barred).argmax(axis=1))
 
-    def chooser(self, views: Space) -> Any:
-        """Stored arrays are checked here, since compiled code checks no bounds."""
-        kind, choices = (self.recipe["kind"], self.actions.outputs)
-        if kind == "uniform":
-            return AtRandom()
-        if kind == "rule":
-            return self.rule().chooser()
-        if kind == "function":
-            from bellmesh.agents.functions.linear import from_recipe
-
-            function = from_recipe(self.recipe, self.code, views, choices)
-            function = state.restore(function, self.arrays, state.shared)
-            return Steering(function, Actuator.of(self.actions)) if isinstance(self.actions, Box) else Greedy(function)
-        actions = self.arrays["actions"].astype(np.int64)
-        if not actions.size or actions.min() < ANY_ACTION or actions.max() >= choices:
-            raise InputError("The policy has an action that the environment lacks.")
-        if kind == "vectors":
-            from bellmesh.agents.policies.vectors import Vectors
-
-            return Vectors.of(self.arrays, self.pomdp)
-        if actions.shape[-1] != views.size:  # type: ignore[union-attr]
-            raise InputError("The policy's table does not fit the environment.")
-        return Follower.of(ActionTable.deterministic(actions))
-
-    def rule(self) -> Rule:
-        """The user's rule with its tuned parameters, for a controller of that kind."""
-        name, parameters = getattr(self.code, "__name__", str(self.code)), self.recipe["parameters"]
-        return Rule(name, self.code, self.observations, self.actions, parameters, self.numbered_by)
-
-    def reset(self) -> None:
-        vars(self).pop("_episode", None)
-
-    def __call__(self, observation: Any, legal: Any = None) -> Any:
-        """`legal` lists the actions that are allowed now, if no model does.
-
-        It assumes that its last action was taken.
-        """
-        from bellmesh.agents.policies.episode import Episode
-
-        if "_episode" not in vars(self):
-            vars(self)["_episode"] = Episode(self)
-        return vars(self)["_episode"].act(observation, legal)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_episode"}
+    def stored(self) -> StoredPolicy:
+        return self.saved

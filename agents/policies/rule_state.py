@@ -16,7 +16,7 @@ from bellmesh.core.user_code.definition import digest_of, generators_in
 _SMALL = 20_000
 
 
-class Chance:
+class Generators:
     """The random generators within a rule's reach. If their state changes over a call, the rule has drawn."""
 
     def __init__(self, function: Any) -> None:
@@ -29,7 +29,7 @@ class Chance:
         return list(map(_state_of, self.generators))
 
 
-class Memory:
+class Snapshot:
     """A rule as it is now, with all the data that it can reach."""
 
     def __init__(self, function: Any) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from bellmesh.core.archives import RESULT, SETTINGS, read_json
 from bellmesh.core.errors import InputError
-from bellmesh.core.spaces import Box, Discrete, Space
+from bellmesh.core.spaces import Discrete, Finite, Space, indexed
 from bellmesh.core.spaces.naming import record_of, require_same_order, space_in
 from bellmesh.envs.environment import Environment
 from bellmesh.envs.models.pomdp import POMDP
@@ -27,23 +27,14 @@ def about_folder(folder: Path) -> Iterator[None]:
         raise type(error)(f"{folder}: {error}") from error
 
 
-def spaces_of(observations: Space, actions: Space, pomdp: Any = None) -> dict[str, Space]:
-    """Under the words that messages use. Only what tracks beliefs depends on a POMDP's hidden states."""
-    return {"observation": observations, "action": actions} | ({"hidden state": pomdp.mdp.states} if pomdp else {})
-
-
-def names_of(spaces: dict[str, Space]) -> dict[str, Any]:
+def record_names(spaces: dict[str, Space]) -> dict[str, object]:
+    """The spaces as JSON, with all their names."""
     return {kind: record_of(space) for kind, space in spaces.items()}
 
 
 def spaces_in(names: dict[str, Any], given: dict[str, Space]) -> dict[str, Space]:
-    """The spaces that `names_of` recorded. A box has no names, so it is taken from `given`."""
+    """The spaces that `record_names` recorded. A box has no names, so it is taken from `given`."""
     return given | {kind: space_in(record) for kind, record in names.items() if record}
-
-
-def require_same_names(own: dict[str, Space], given: dict[str, Space]) -> None:
-    for kind, space in given.items():
-        require_same_order(own.get(kind, space), space, kind)
 
 
 def check_unrecorded(folder: Path, env: Environment, views: Space, tracks_beliefs: bool) -> None:
@@ -55,7 +46,7 @@ def check_unrecorded(folder: Path, env: Environment, views: Space, tracks_belief
 
     about = env.description
     spaces = (env.mdp.states, about.actions) if isinstance(env, POMDP) else (about.observations, about.actions)
-    is_named = [not isinstance(space, Box) and any(part.names for part in space.parts) for space in spaces]
+    is_named = [isinstance(space, Finite) and any(part.names for part in space.parts) for space in spaces]
     settings, result = (read_json(folder / name) or {} for name in (SETTINGS, RESULT))
     is_builtin = about.name in builtin.NAMES and about.name == result.get("environment")
     if not any(is_named) or is_builtin or settings.get("environment_identity") == env.identity:
@@ -63,7 +54,7 @@ def check_unrecorded(folder: Path, env: Environment, views: Space, tracks_belief
     advice = "Repeat the command that made it, which records them."
     if tracks_beliefs:
         raise InputError(f"It has no record of its states' and actions' names, and is from another model. {advice}")
-    is_sure = [isinstance(views, Box) or _lists_states(folder, views), _lists_actions(folder, about.actions)]
+    is_sure = [not indexed(views) or _lists_states(folder, views), _lists_actions(folder, about.actions)]
     if any(named and not sure for named, sure in zip(is_named, is_sure, strict=True)):
         logging.getLogger("bellmesh").warning(
             "%s has no record of its states' and actions' names, so they are taken in the order given. %s",
@@ -86,7 +77,7 @@ def _lists_actions(folder: Path, actions: Space) -> bool:
     """A state's rows are in the order of its actions. Returns whether they settle the whole order."""
     from bellmesh.envs.files.sheet import Sheet
 
-    if isinstance(actions, Box) or not (path := folder / "q_values.csv").exists():
+    if not isinstance(actions, Finite) or not (path := folder / "q_values.csv").exists():
         return False
     sheet = Sheet(path, {"state": (), "action": ()}, {})
     ((state,), _), ((action,), names) = sheet.names("state"), sheet.names("action")

@@ -2,13 +2,14 @@
 
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from bellmesh.agents.policies.rule import Rule
+from bellmesh.agents.contract import Code
+from bellmesh.agents.policies.rule import RulePolicy
 from bellmesh.core.arrays import Floats
 from bellmesh.core.errors import InputError, unknown
 from bellmesh.core.spaces import Space
@@ -19,15 +20,15 @@ _NUMBER = r"\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*"
 
 @dataclass(frozen=True)
 class Tuning:
-    """A range between two whole numbers holds only whole numbers."""
+    """A `TunableRule`. A range between two whole numbers holds only whole numbers."""
 
-    code: Any
+    code: Code
     ranges: dict[str, tuple[float, float]]
 
     @classmethod
-    def of(cls, rule: Any, ranges: str | Mapping[str, Any]) -> "Tuning":
+    def of(cls, rule: object, ranges: str | Mapping[str, Sequence[float]]) -> "Tuning":
         code = UserCode.read(rule) if isinstance(rule, str) and is_reference(rule) else rule
-        if not callable(target_of(code)):
+        if not (isinstance(code, UserCode) or callable(code)) or not callable(target_of(code)):
             raise InputError("--tune needs --policy FILE.py:function, whose parameters it sets.")
         found = _parsed(ranges) if isinstance(ranges, str) else {name: tuple(ends) for name, ends in ranges.items()}
         parameters = inspect.signature(target_of(code)).parameters
@@ -38,7 +39,7 @@ class Tuning:
                 raise InputError(f"The range of {name} must rise from one number to another, not {ends}.")
         if not found:
             raise InputError("Name a parameter to tune.")
-        return cls(code, found)
+        return cls(code, {name: (low, high) for name, (low, high) in found.items()})
 
     def parameters(self, point: Floats) -> dict[str, float]:
         """Each coordinate runs over its range from -1 to 1, and is reflected beyond."""
@@ -49,10 +50,8 @@ class Tuning:
             found[name] = min(high, low + int(share * (high - low + 1))) if is_whole else low + share * (high - low)
         return found
 
-    def rule(self, point: Floats, observations: Space, actions: Space) -> Rule:
-        return Rule(
-            getattr(self.code, "__name__", str(self.code)), self.code, observations, actions, self.parameters(point)
-        )
+    def rule(self, point: Floats, observations: Space, actions: Space) -> RulePolicy:
+        return RulePolicy(observations, actions, self.code, self.parameters(point))
 
 
 def _parsed(text: str) -> dict[str, tuple[Any, ...]]:

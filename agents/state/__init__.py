@@ -1,7 +1,9 @@
 """A learner's state is its arrays. Each declares a role, so saving, sending and merging are written once."""
 
-from bellmesh.agents.state.arrays import (
+from bellmesh.agents.state.merging import change, merge
+from bellmesh.agents.state.roles import (
     GROWS,
+    Added,
     Averaged,
     Derived,
     Kept,
@@ -9,39 +11,37 @@ from bellmesh.agents.state.arrays import (
     Scratch,
     Summed,
     call,
-    change,
     declare_roles,
     explores,
+    grown,
     hooks,
-    kept,
-    load,
-    merge,
     part,
-    restore,
-    scratch,
-    shared,
-    warm_start,
+    parts_in,
 )
+from bellmesh.agents.state.saving import added_since, kept, load, restore, shared, warm_start
 
 __all__ = [
     "GROWS",
+    "Added",
     "Averaged",
     "Derived",
     "Kept",
     "Role",
     "Scratch",
     "Summed",
+    "added_since",
     "call",
     "change",
     "declare_roles",
     "explores",
+    "grown",
     "hooks",
     "kept",
     "load",
     "merge",
     "part",
+    "parts_in",
     "restore",
-    "scratch",
     "shared",
     "warm_start",
 ]

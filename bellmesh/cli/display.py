@@ -18,10 +18,12 @@ if TYPE_CHECKING:
     from bellmesh.commands.infer_reward import Inference
     from bellmesh.commands.solve import POMDPSolution, Solution
     from bellmesh.core.intervals import Interval
+    from bellmesh.core.spaces import Space
     from bellmesh.reports.page import Report
+    from bellmesh.results.base import Result
     from bellmesh.results.comparison import Comparison
     from bellmesh.results.run import Run
-    from bellmesh.results.tables import Result, Tables
+    from bellmesh.results.tables import Tables
 
 _ARROWS = {"up": "↑", "right": "→", "down": "↓", "left": "←"}
 _MOST_ROWS = 25
@@ -212,11 +214,11 @@ def catalogue_text(catalogue: dict[str, dict[str, Any]]) -> str:
 
 
 def tables_text(result: "Tables") -> str:
-    states, actions = result.spaces
+    states = result.rows
     first = result.actions if result.actions is None or result.actions.ndim == 1 else result.actions[0]
 
     def action(state: int) -> str:
-        return "" if first is None or first[state] < 0 else actions.label(int(first[state]))
+        return "" if first is None or first[state] < 0 else result.spaces[1].label(int(first[state]))
 
     model = result.env.model
     if (
@@ -233,17 +235,23 @@ def tables_text(result: "Tables") -> str:
 
         return aligned([[cell(state) if state >= 0 else "#   " for state in row] for row in model.grid.tolist()])
     columns: dict[str, Callable[[int], str]] = {
-        "state": states.label,
+        state_heading(states): states.label,
         worth(result): lambda s: number(result.values[s]),
     }
     if (ends := result.value_intervals) is not None:
         columns["95% credible"] = lambda s: f"{number(ends[s, 0], '.4g')} to {number(ends[s, 1], '.4g')}"
     if first is not None:
-        columns["action"] = action
+        columns[state_heading(result.env.description.actions, "action")] = action
         if (best := result.probability_best) is not None:
             columns["best with probability"] = lambda s: number(best[s, first[s]], ".2f")
     rows = [[cell(s) for cell in columns.values()] for s in range(min(states.size, _MOST_ROWS))]
     return aligned([list(columns), *rows], left=(0, 2, 3, 4)) + _more(states.size)
+
+
+def state_heading(space: "Space", usual: str = "state") -> str:
+    """What to write above a column of members: the names of their parts, if they have any."""
+    names = space.part_names
+    return usual if not names else names[0] if len(names) == 1 else f"({', '.join(names)})"
 
 
 def paragraphs(result: "Result", *parts: str) -> str:

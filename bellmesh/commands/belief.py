@@ -13,7 +13,7 @@ from bellmesh.core.arrays import Floats, Seeds
 from bellmesh.core.errors import InputError
 from bellmesh.core.jit.kernels import kernel
 from bellmesh.core.options import in_range
-from bellmesh.core.spaces import Box, Finite
+from bellmesh.core.spaces import Finite, indexed
 from bellmesh.core.streams import Stream, Use, spawn
 from bellmesh.envs.models.mdp import MDP
 from bellmesh.envs.models.pomdp import POMDP
@@ -56,16 +56,13 @@ def belief(
         raise InputError(
             f"The state of {about.name} is not hidden. For grid4x3, add -e sensor=none or -e sensor=walls."
         )
-    if (
-        not isinstance(world, POMDP | SimulatorEnvironment)
-        or isinstance(about.observations, Box)
-        or isinstance(about.actions, Box)
-    ):
+    own_observations, own_actions = indexed(about.observations), indexed(about.actions)
+    if not isinstance(world, POMDP | SimulatorEnvironment) or not own_observations or not own_actions:
         raise InputError(
             f"A belief needs a POMDP or a compiled simulator with discrete spaces, and {about.name} is neither."
         )
-    taken = _indices(actions, about.actions, "action")
-    signals = world.observations if isinstance(world, POMDP) else about.observations
+    taken = _indices(actions, own_actions, "action")
+    signals = world.observations if isinstance(world, POMDP) else own_observations
     seen = [-1] * len(taken) if observations is None else _indices(observations, signals, "observation")
     if len(seen) != len(taken):
         raise InputError(f"There are {len(taken)} actions and {len(seen)} observations. Give one after each action.")

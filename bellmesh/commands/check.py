@@ -18,7 +18,7 @@ from bellmesh.core.user_code.loading import UserCode, is_reference
 from bellmesh.envs.adapters.watchdog import Watch, awaiting
 from bellmesh.envs.environment import Environment, Session
 from bellmesh.envs.validation import BOX_SLACK
-from bellmesh.results.tables import plain
+from bellmesh.results.base import plain
 from bellmesh.server.resolve import resolve
 
 
@@ -248,12 +248,7 @@ class _Probe:
         generators, trace = [np.random.default_rng([self._seed, lane]) for lane in range(len(batch.reward))], []
         for _ in range(self._steps if steps is None else steps):
             for lane, rng in enumerate(generators):
-                if isinstance(actions, Box):
-                    batch.action[lane] = np.clip(rng.normal(size=actions.low.size), actions.low, actions.high)
-                else:
-                    batch.action[lane] = rng.choice(
-                        actions.size if batch.legal is None else np.flatnonzero(batch.legal[lane])
-                    )
+                batch.action[lane] = actions.sample(rng, None if batch.legal is None else batch.legal[lane])
             with self._call(session):
                 began = time.perf_counter()
                 session.step(len(generators))

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Task
+from bellmesh.agents.contract import Task
 from bellmesh.agents.evaluation.regret import Gaps, gaps_for
 from bellmesh.agents.planning import planner
 from bellmesh.agents.policies.loading import load_followed
@@ -25,8 +25,8 @@ from bellmesh.core.streams import Use, spawn
 from bellmesh.core.user_code.data_files import digests_of
 from bellmesh.envs.description import Description, Mode, in_mode
 from bellmesh.envs.environment import Environment
+from bellmesh.results.base import shown
 from bellmesh.results.comparison import Comparison, Scores
-from bellmesh.results.tables import shown
 from bellmesh.server.cluster.backends import MAX_WORKERS, open_backend
 from bellmesh.server.cluster.supervisor import Supervisor
 from bellmesh.server.interrupts import uninterrupted
@@ -188,7 +188,9 @@ def _yardsticks(env: Environment, task: Task) -> tuple[Gaps | None, Floats | Non
         return gaps, None, notes
     if env.model is None:
         raise InputError("Passive learners are compared by their error, which needs a known model.")
-    exact = planner.evaluate(env.model, task.objective, task.policy)
+    table = task.policy.as_table(env.model)
+    assert table
+    exact = planner.evaluate(env.model, task.objective, table)
     planner.require_value(exact, "the policy")
     return None, exact.values, ["The error is the root mean square over the states that have an estimate."]
 

@@ -11,12 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from bellmesh.agents.contract import Policy
 from bellmesh.agents.evaluation import long_run, rollouts
 from bellmesh.agents.planning import planner
-from bellmesh.agents.planning.action_table import ActionTable
-from bellmesh.agents.policies.forms import AnyPolicy, definition_of, tabulated
 from bellmesh.agents.policies.loading import load_policy
-from bellmesh.agents.policies.rule import Rule
 from bellmesh.core.arrays import Floats, Ints
 from bellmesh.core.intervals import Interval
 from bellmesh.core.objective import Objective, choose_objective
@@ -24,8 +22,9 @@ from bellmesh.core.options import in_range
 from bellmesh.core.timing import stopwatch
 from bellmesh.core.user_code.data_files import digests_of
 from bellmesh.envs.environment import Environment
-from bellmesh.envs.models.mdp import MDP
-from bellmesh.results.tables import HIDDEN, OPTIONAL, Tables, plan_entries, shown
+from bellmesh.envs.tables.model import Model
+from bellmesh.results.base import HIDDEN, OPTIONAL, shown
+from bellmesh.results.tables import Tables, plan_entries
 from bellmesh.server.resolve import resolve
 from bellmesh.server.runs.folder import RunFolder
 
@@ -88,7 +87,7 @@ def evaluate(
     with contextlib.ExitStack() as stack:
         if out is not None:
             folder = stack.enter_context(_folder(out, environment, objective, sources, policies, seed, episodes))
-        for rule in (rules := [one for one in policies if isinstance(one, Rule)]):
+        for rule in filter(None, (one.users_rule for one in policies)):
             rule.keep_as_it_is()
         with stopwatch() as elapsed:
             found = None if model is None or simulate else _exactly(model, objective, policies)
@@ -96,9 +95,7 @@ def evaluate(
                 episodes = episodes or (_DEFAULT_AVERAGED_RUNS if objective.average else _DEFAULT_EPISODES)
                 found = _by_simulation(environment, objective, policies, episodes, seed, on_progress)
                 found["notes"] += (_NO_TABLE,) * (model is not None and not simulate)
-        if any(isinstance(one, ActionTable) and one.lacks_advice(model) for one in policies):
-            found["notes"] += ("Where a policy has no advice, it takes any legal action with equal probability.",)
-        found["notes"] += tuple(note for rule in rules for note in rule.notes)
+        found["notes"] += tuple(dict.fromkeys(note for one in policies for note in one.notes()))
         found["notes"] += model.notes if model else ()
         for key in found.keys() & {"value", "against", "difference", "values"}:
             found[key] = shown(environment, found[key])
@@ -116,18 +113,18 @@ def evaluate(
 
 
 def _folder(
-    out: Path | str, env: Environment, objective: Objective, sources: list[Any], policies: list[AnyPolicy], *more: Any
+    out: Path | str, env: Environment, objective: Objective, sources: list[Any], policies: list[Policy], *more: Any
 ) -> RunFolder:
     names = hashlib.sha256(repr([s if isinstance(s, str | Path) else type(s) for s in sources]).encode()).hexdigest()
     settings = {"environment_identity": env.identity, "objective": str(objective), "policy_identity": names}
     settings |= dict(zip(("seed", "episodes"), more, strict=True))
-    definitions = {"environment": env.definition, "policy": list(map(definition_of, policies))}
+    definitions = {"environment": env.definition, "policy": [one.definition for one in policies]}
     return RunFolder(
         out, {"command": "evaluate", **settings, "data_files": digests_of(env.data_files)}, definitions=definitions
     )
 
 
-def _exactly(model: MDP, objective: Objective, policies: list[AnyPolicy]) -> dict[str, Any] | None:
+def _exactly(model: Model, objective: Objective, policies: list[Policy]) -> dict[str, Any] | None:
     """None unless each policy can be written as a table."""
     plans = []
     for policy in policies:
@@ -144,16 +141,16 @@ def _exactly(model: MDP, objective: Objective, policies: list[AnyPolicy]) -> dic
     return found
 
 
-def _values_of(model: MDP, objective: Objective, policy: AnyPolicy) -> planner.Plan | None:
+def _values_of(model: Model, objective: Objective, policy: Policy) -> planner.Plan | None:
     """Under a discount, a rule that reads the step is followed until the rest is tiny, and that joins the bound."""
     rest = 0.0
-    if isinstance(policy, Rule) and policy.reads_step and objective.kind == "discounted":
+    if policy.users_rule and policy.reads_step and objective.kind == "discounted":
         steps = rollouts.steps_until(objective.discount, _NEGLIGIBLE_WEIGHT)
         if steps * len(model.live_states) > _MOST_TIMED_CALLS:
             return None
         rest = objective.discount**steps / (1 - objective.discount) * float(np.abs(model.reward).max())
         objective = Objective(objective.discount, steps)
-    if (table := tabulated(policy, model, model.states.size, objective.horizon)) is None:
+    if (table := policy.as_table(model, objective.horizon)) is None:
         return None
     plan = planner.evaluate(model, objective, table)
     return dataclasses.replace(
@@ -164,7 +161,7 @@ def _values_of(model: MDP, objective: Objective, policy: AnyPolicy) -> planner.P
 def _by_simulation(
     env: Environment,
     objective: Objective,
-    policies: list[AnyPolicy],
+    policies: list[Policy],
     episodes: int,
     seed: int,
     on_progress: Callable[[float], None] | None,

@@ -2,19 +2,21 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Uncertainty
-from bellmesh.agents.inference.baseline import Chances, fallback_for, pairs_of
+from bellmesh.agents.contract import Policy, Uncertainty
+from bellmesh.agents.inference.baseline import fallback_for, pairs_of
 from bellmesh.agents.inference.log_model import Evidence
 from bellmesh.agents.inference.safe_improvement import Improvement, improve
-from bellmesh.agents.policies.named import OTHERS, NamedPolicy
+from bellmesh.agents.policies.csv import OTHERS
+from bellmesh.agents.policies.named import Chances, NamedPolicy, NamedTable
 from bellmesh.core.arrays import Floats, sums
 from bellmesh.core.errors import InputError, some
 from bellmesh.core.intervals import Interval
@@ -26,7 +28,8 @@ from bellmesh.envs.description import Description
 from bellmesh.envs.environment import Described
 from bellmesh.envs.files.log_columns import Columns
 from bellmesh.envs.files.log_csv import Log, read_log
-from bellmesh.results.tables import HIDDEN, OPTIONAL, Tables, shown, table_fields, uncertainty_fields
+from bellmesh.results.base import HIDDEN, OPTIONAL, shown
+from bellmesh.results.tables import Tables, table_fields, uncertainty_fields
 from bellmesh.server.runs.folder import RunFolder
 
 _SURE_ENOUGH = 0.8
@@ -47,15 +50,22 @@ class Fit(Tables):
     """The states in which the policy, or the one that it is set against, takes an action that has too little data."""
     needs_data: list[str]
     """Those, and the states whose best action is still in doubt, most visited first."""
-    named_policy: Callable[[], NamedPolicy] = field(repr=False, metadata=HIDDEN)
+    named: Callable[[], NamedTable] = field(repr=False, metadata=HIDDEN)
     parts: Mapping[str, list[str]] = field(repr=False, metadata=HIDDEN)
 
-    def _policy_columns(self) -> dict[str, Any]:
+    state_parts: list[str] | None = field(default=None, metadata=OPTIONAL)
+    """The log's columns for the state, if there are several."""
+
+    @functools.cached_property
+    def controller(self) -> Policy:
+        return NamedPolicy(*self.spaces, self.named())
+
+    def _write_policy(self, file: BinaryIO) -> None:
         import polars as pl
 
-        from bellmesh.envs.files.csv_output import guarded
+        from bellmesh.envs.files.csv_output import guarded, write_csv
 
-        named = self.named_policy()
+        named = self.named()
         rows = [
             (*self.parts[state], action, p) for state, entry in named.chances.items() for action, p in entry.items()
         ]
@@ -65,7 +75,7 @@ class Fit(Tables):
             guarded(pl.Series([name]))[0]: guarded(pl.Series(cells, dtype=pl.String))
             for name, cells in zip(names, texts, strict=True)
         }
-        return found | ({"probability": list(probability)} if min(probability) < 1 else {})
+        write_csv(file, found | ({"probability": list(probability)} if min(probability) < 1 else {}))
 
 
 def fit(
@@ -142,7 +152,7 @@ def _result(
     evidence: Evidence,
     fallback: Floats,
     found: Improvement,
-    listed: NamedPolicy | None,
+    listed: NamedTable | None,
     compares: bool,
     elapsed: Callable[[], float],
 ) -> Fit:
@@ -189,11 +199,11 @@ def _result(
     }
     others.setdefault(OTHERS, {None: 1.0})
 
-    def named() -> NamedPolicy:
+    def named() -> NamedTable:
         chances: dict[str, Chances] = {label: {} if has_advice[i] else {None: 1.0} for i, label in enumerate(labels)}
         for pair in np.flatnonzero((weights > 0) & has_advice[owner]).tolist():
             chances[labels[owner[pair]]][actions.label(int(action[pair]))] = float(weights[pair])
-        return NamedPolicy(chances | others, columns)
+        return NamedTable(chances | others, columns)
 
     return Fit(
         environment=log.name,
@@ -208,7 +218,8 @@ def _result(
         changed=[labels[i] for i in np.unique(owner[weights != fallback]).tolist()],
         unsupported=[labels[i] for i in np.flatnonzero(is_unsupported).tolist()],
         needs_data=[labels[i] for i in np.argsort(-seen, kind="stable").tolist() if is_doubtful[i]],
-        named_policy=named,
+        named=named,
+        state_parts=list(columns.state) if width > 1 else None,
         parts=parts | {label: _cells(label, width) for label in others},
         seconds=elapsed(),
     )

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Task
+from bellmesh.agents.contract import ActionTable, Task
 from bellmesh.agents.inference import diagnostics
 from bellmesh.agents.inference.irl import MOST_STATES, Chains
 from bellmesh.agents.learners.bayesian import credible
@@ -23,8 +23,9 @@ from bellmesh.core.timing import stopwatch
 from bellmesh.envs.environment import Described
 from bellmesh.envs.files.log_columns import Columns
 from bellmesh.envs.files.log_csv import named, open_log, states_in
-from bellmesh.envs.models.mdp import MDP
-from bellmesh.results.tables import HIDDEN, OPTIONAL, Tables, shown, table_fields, uncertainty_fields
+from bellmesh.envs.tables.model import Model
+from bellmesh.results.base import HIDDEN, OPTIONAL, shown
+from bellmesh.results.tables import Tables, table_fields, uncertainty_fields
 from bellmesh.server.cluster.backends import MAX_WORKERS, open_backend
 from bellmesh.server.cluster.supervisor import Supervisor
 from bellmesh.server.resolve import resolve
@@ -138,7 +139,7 @@ def infer_reward(
     return result
 
 
-def _shown(path: Path, columns: Columns, model: MDP, case_sensitive: bool) -> Floats:
+def _shown(path: Path, columns: Columns, model: Model, case_sensitive: bool) -> Floats:
     """How often each pair was demonstrated. A row with no action, such as an episode's last, is passed over."""
     sheet = open_log(path, columns, paid=False)
     (state,), states, _ = states_in(sheet, columns, case_sensitive=case_sensitive)
@@ -167,7 +168,7 @@ def _shown(path: Path, columns: Columns, model: MDP, case_sensitive: bool) -> Fl
 
 
 def _result(
-    model: MDP, objective: Objective, counts: Floats, samples: Floats, prior_sd: float, elapsed: Any
+    model: Model, objective: Objective, counts: Floats, samples: Floats, prior_sd: float, elapsed: Any
 ) -> Inference:
     live, pooled = model.live_states, samples.reshape(-1, samples.shape[2])
     env = Described(dataclasses.replace(model.description, costs=False), model)
@@ -177,7 +178,7 @@ def _result(
         whole[live] = numbers
         return whole
 
-    def paying(rewards: Floats) -> MDP:
+    def paying(rewards: Floats) -> Model:
         return dataclasses.replace(model, reward=by_state(rewards)[model.pair_state], outcome_reward=None, noise=None)
 
     apprentice = planner.plan(paying(pooled.mean(axis=0)), objective)
@@ -212,7 +213,9 @@ def _result(
         converged=converged,
         unidentified=vague,
         agreement=float(counts[model.action == apprentice.actions[model.pair_state]].sum() / counts.sum()),
-        policy_value=shown(model, planner.evaluate(model, objective, apprentice.policy).start_value),
+        policy_value=shown(
+            model, planner.evaluate(model, objective, ActionTable.deterministic(apprentice.actions)).start_value
+        ),
         optimal_value=shown(model, planner.plan(model, objective).start_value),
         samples=samples,
         seconds=elapsed(),

@@ -9,22 +9,22 @@ from pathlib import Path
 from typing import Any, Self
 
 from bellmesh.agents import state as learner_state
-from bellmesh.agents.contract.learner import Task
-from bellmesh.agents.policies.function import Controller
+from bellmesh.agents.contract import Task, arrays_with_nan
 from bellmesh.agents.policies.loading import load_followed, load_policy
-from bellmesh.agents.policies.stored_names import names_of, spaces_of
+from bellmesh.agents.policies.matching import spaces_of
+from bellmesh.agents.policies.stored_names import record_names
 from bellmesh.agents.registry import Agent
 from bellmesh.core.arrays import prefixed
-from bellmesh.core.errors import InputError
+from bellmesh.core.errors import Divergence, InputError, some
 from bellmesh.core.files import replacing
 from bellmesh.core.objective import choose_objective
 from bellmesh.core.options import in_range
-from bellmesh.core.spaces import Box, Tuple
+from bellmesh.core.spaces import Tuple, indexed
 from bellmesh.core.spaces.text import parse_space
 from bellmesh.envs.description import MAX_LANES, Description
 from bellmesh.envs.environment import Described, Environment
 from bellmesh.proto import agent_pb2_grpc as rpc
-from bellmesh.results.run import estimate_of, learned_fields
+from bellmesh.results.run import learned_fields
 from bellmesh.results.tables import Tables
 from bellmesh.server.agent.deciders import Fixed, Learning, Playing
 from bellmesh.server.agent.dispatcher import Dispatcher, Policies
@@ -36,8 +36,9 @@ from bellmesh.server.agent.start import START, starting_state
 from bellmesh.server.resolve import resolve
 from bellmesh.server.rpc.hosting import Server
 from bellmesh.server.rpc.security import Credentials, split_address
-from bellmesh.server.rpc.wire import space_message
+from bellmesh.server.rpc.wire import identity_of
 from bellmesh.server.runs.folder import FINAL, RunFolder
+from bellmesh.server.runs.format_1 import agent_identity
 
 
 class ServedAgent:
@@ -105,20 +106,26 @@ def serve_agent(
 
     served = load_policy(from_, env, objective, trust) if frozen else None
     policies = Policies(
-        None if served is None or isinstance(served, Controller) else Fixed(served, description, 2 * seed),
-        None if baseline is None else Fixed(load_policy(baseline, env, objective, trust), description, 2 * seed + 1),
+        None if served is None or served.always_answers else Fixed(served, 2 * seed),
+        None if baseline is None else Fixed(load_policy(baseline, env, objective, trust), 2 * seed + 1),
         explore_share,
         seed,
     )
     learner = None if frozen else Agent.named(agent, agent_options)
     task = Task(
-        observations, choices, objective, "online", max_episodes, seed=seed, known=learner and learner.knowledge_of(env)
+        observations,
+        choices,
+        objective,
+        "online",
+        max_episodes,
+        seed=seed,
+        known=learner.knowledge_of(env) if learner else None,
     )
     if learner and learner.cls.needs.passive:
         if baseline is None or explore_share:
             raise InputError(f"{learner.name} learns the values of a --baseline, with no share that explores.")
         task = dataclasses.replace(
-            task, policy=load_followed(baseline if isinstance(choices, Box) else "uniform", env, objective, trust)
+            task, policy=load_followed("uniform" if indexed(choices) else baseline, env, objective, trust)
         )
     if learner:
         learner.build(task)
@@ -126,17 +133,17 @@ def serve_agent(
         "command": "serve-agent",
         "agent": learner and learner.name,
         "agent_options": learner and learner.options,
-        "agent_identity": learner and learner.identity,
+        "agent_identity": learner and agent_identity(learner),
         "spaces": [str(observations), str(choices)],
-        "spaces_identity": [space_message(space).SerializeToString().hex() for space in (observations, choices)],
+        "spaces_identity": [identity_of(space) for space in (observations, choices)],
         "costs": description.costs,
         "objective": str(objective),
         "seed": seed,
         "max_episodes": max_episodes,
         "started_from_a_run": bool(learner and (from_ or (Path(out).expanduser() / START).exists())),
-        "names": names_of(spaces_of(observations, choices, learner and learner.model_for_beliefs(env))),
+        "names": learner.names_in(env) if learner else record_names(spaces_of(observations, choices)),
     }
-    definitions = {"agent": learner and learner.definition, "features": learner and learner.options.get("features")}
+    definitions = {"agent": learner and learner.definition, "features": learner and learner.features}
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(RunFolder(out, settings, definitions=definitions))
         start = (
@@ -148,7 +155,7 @@ def serve_agent(
                 return Dispatcher(
                     observations,
                     choices,
-                    Playing(served, max_episodes, seed) if isinstance(served, Controller) else None,
+                    Playing(served, max_episodes, seed) if served and served.always_answers else None,
                 )
             loaded = learner_state.warm_start(learner.build(task), start) if start else learner.build(task)
             return Dispatcher(observations, choices, Learning(loaded, task, learner.cls.needs.longest_round))
@@ -191,8 +198,10 @@ def _spaces(like: Any, env_options: Mapping[str, Any] | None, state: str | None,
 def _save(folder: RunFolder, env: Environment, task: Task, agent: Agent | None, dispatcher: Dispatcher) -> None:
     if agent and isinstance(dispatcher.learning, Learning):
         learner, about = dispatcher.learning.learner, env.description
+        if spoilt := arrays_with_nan(learner) - arrays_with_nan(agent.build(task)):
+            raise Divergence(f"{agent.name} has diverged: {some(sorted(spoilt))} holds NaN, so no policy is saved.")
         folder.write_arrays(FINAL, prefixed("shared.", learner_state.shared(learner)))
-        fields = learned_fields(env, estimate_of(agent, learner, task, env), learner.uncertainty(task))
+        fields = learned_fields(env, agent.estimate(learner, task, env), learner.uncertainty(task))
         Tables(environment=about.name, objective=str(task.objective), costs=about.costs, seconds=0.0, **fields).save(
             folder
         )

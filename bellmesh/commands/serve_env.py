@@ -28,7 +28,7 @@ def serve_env(
     """Start serving in the background. The result has `address` and `stop()`, and works in a `with` block."""
     credentials = Credentials.for_server(tls_cert, tls_key, token_file)
     if protocol == "dm-env-rpc":
-        from bellmesh.server.rpc.dm_env_rpc import serve
+        from bellmesh.server.rpc.dm_env_rpc.service import serve
 
         return serve(resolve(env, env_options), listen, credentials, insecure)
     if protocol != "bellmesh":

@@ -8,14 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from bellmesh.agents.contract import Policy
+from bellmesh.agents.parts.filters.belief import belief_filter
 from bellmesh.agents.planning.planner import Plan, plan
-from bellmesh.agents.policies.function import Controller
+from bellmesh.agents.policies.filtered import with_memory
+from bellmesh.agents.policies.vectors import VectorPolicy
 from bellmesh.core.arrays import Floats, Ints
 from bellmesh.core.errors import InputError, some
 from bellmesh.core.objective import Objective, choose_objective
 from bellmesh.core.timing import stopwatch
 from bellmesh.envs.models.pomdp import POMDP
-from bellmesh.results.tables import HIDDEN, OPTIONAL, Result, Tables, plan_entries, save_controller, shown, table_fields
+from bellmesh.results.base import HIDDEN, OPTIONAL, Result, shown
+from bellmesh.results.tables import Tables, plan_entries, save_controller, table_fields
 from bellmesh.server.resolve import resolve
 from bellmesh.server.runs.folder import RunFolder
 
@@ -47,7 +51,7 @@ class POMDPSolution(Result):
     iterations: int
     vectors: int
     first_action: str
-    controller: Controller = field(repr=False, metadata=HIDDEN)
+    controller: Policy = field(repr=False, metadata=HIDDEN)
     """The policy. It tracks a belief through each episode."""
 
     def save(self, folder: RunFolder) -> None:
@@ -130,7 +134,8 @@ def _bounded(
 
     with stopwatch() as elapsed:
         found = solver.solve(pomdp, objective, method, tolerance, time_limit, show)
-    about, arrays = pomdp.description, {"vectors": found.vectors, "actions": found.actions}
+    about, beliefs = pomdp.description, belief_filter(pomdp, 1)[1]
+    policy = VectorPolicy(beliefs, pomdp.mdp.actions, found.vectors, found.actions)
     first = found.actions[(found.vectors[:, : pomdp.mdp.states.size] @ pomdp.mdp.start).argmax()]
     lower, upper = sorted(shown(pomdp, bound) for bound in (found.lower, found.upper))
     return POMDPSolution(
@@ -146,7 +151,5 @@ def _bounded(
         iterations=found.backups,
         vectors=len(found.actions),
         first_action="any" if first < 0 else pomdp.mdp.actions.label(int(first)),
-        controller=Controller(
-            {"kind": "vectors", "filter": "belief"}, arrays, about.observations, about.actions, pomdp=pomdp
-        ),
+        controller=with_memory(policy, "belief", about.observations, about.actions, pomdp),
     )

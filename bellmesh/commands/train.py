@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from bellmesh.agents import state
-from bellmesh.agents.contract.learner import Task
+from bellmesh.agents.contract import Learner, Task
 from bellmesh.agents.evaluation.gap import gap_finder
 from bellmesh.agents.evaluation.regret import gaps_for
 from bellmesh.agents.policies.loading import load_followed
-from bellmesh.agents.policies.stored_names import about_folder, names_of, spaces_of
+from bellmesh.agents.policies.stored import is_savable
+from bellmesh.agents.policies.stored_names import about_folder
 from bellmesh.agents.policies.tuning import Tuning
 from bellmesh.agents.registry import Agent
+from bellmesh.commands.train_result import run_of
 from bellmesh.core.archives import read_arrays
 from bellmesh.core.errors import DamagedError, InputError
 from bellmesh.core.objective import choose_objective
@@ -23,7 +25,7 @@ from bellmesh.core.options import count_of, in_range
 from bellmesh.core.user_code.data_files import digests_of
 from bellmesh.envs.description import Description, Mode, in_mode
 from bellmesh.envs.environment import Environment
-from bellmesh.results.run import Run, run_of
+from bellmesh.results.run import Run
 from bellmesh.results.tables import NOT_SAVED
 from bellmesh.server.cluster.backends import MAX_WORKERS, open_backend
 from bellmesh.server.resolve import resolve
@@ -108,19 +110,7 @@ def train(
     progress = Progress.of(job)
     gaps, notes = gaps_for(environment, task)
     job = dataclasses.replace(job, gaps=gaps)
-    watch = (
-        None
-        if until_gap is None
-        else _GapWatch(
-            gap_finder(
-                environment,
-                task,
-                job.seed,
-                not learner.options.keys() & {"features", "history"} and learner.cls.needs.lanes is None,
-            ),
-            until_gap,
-        )
-    )
+    watch = None if until_gap is None else _GapWatch(gap_finder(environment, task, job.seed, job.traits), until_gap)
 
     def after_round(progress: Progress) -> bool:
         if on_progress:
@@ -132,9 +122,7 @@ def train(
         if out is not None:
             settings = {"command": "train", "environment_identity": environment.identity, **job.settings}
             settings["environment_servers"] = env_servers if env_servers > workers else None  # They split the lanes.
-            settings["names"] = names_of(
-                spaces_of(task.observations, task.actions, learner.model_for_beliefs(environment))
-            )
+            settings["names"] = learner.names_in(environment)
             settings["data_files"] = digests_of(environment.data_files)
             definitions = {"environment": environment.definition, **job.definitions}
             folder = stack.enter_context(RunFolder(out, settings, definitions=definitions))
@@ -146,19 +134,20 @@ def train(
                 WorkerGroup(hosts, job, environment, env_servers, timeout) as group,
             ):
                 Coordinator(job, group, progress, folder.save_checkpoint if folder else None).run(budget, after_round)
+            job.require_numbers(progress.learner)
             if folder:
                 folder.write_arrays(FINAL, progress.arrays())
         verdict = {"converged": watch.is_reached(progress, now=True), "gap": watch.gap} if watch else {}
         run = run_of(job, environment, progress, tuple(dict.fromkeys(notes)), **verdict)
         if folder:
-            if run.controller and not run.controller.savable:
+            if run.learned and not is_savable(run.learned):
                 run = dataclasses.replace(run, notes=(*run.notes, NOT_SAVED))
             run.save(folder)
     return run
 
 
 class _GapWatch:
-    def __init__(self, find: Callable[[Any], float], wanted: float) -> None:
+    def __init__(self, find: Callable[[Learner], float], wanted: float) -> None:
         self._find, self._wanted = find, wanted
         self._looked_at, self.gap = 0, math.inf
 
@@ -168,7 +157,7 @@ class _GapWatch:
         return self.gap <= self._wanted
 
 
-def _bytes_held(learner: Any, task: Task) -> int:
+def _bytes_held(learner: Learner, task: Task) -> int:
     """About the least that the workers hold between them."""
     arrays = state.shared(learner) | state.kept(learner)
     return task.workers * (sum(array.nbytes for array in arrays.values()) + _BYTES_A_LANE * task.lanes)
@@ -191,7 +180,7 @@ def _check_mode(mode: Mode, until_gap: float | None, deadline: float | None, pol
 
 
 def _lanes(lanes: int | None, env: Environment, description: Description, env_servers: int) -> int:
-    if env_servers and hasattr(env, "endpoints"):
+    if env_servers and env.is_remote:
         raise InputError(f"{description.name} is already a server, so there are no environment servers to start.")
     if lanes is None and env_servers:
         from bellmesh.server.rpc.env_client import lanes_over_grpc

@@ -12,7 +12,7 @@ import numpy as np
 from bellmesh.core.archives import require
 from bellmesh.core.arrays import Arrays, Flags, Floats, Ints
 from bellmesh.core.intervals import Interval
-from bellmesh.results.tables import HIDDEN, OPTIONAL, Result
+from bellmesh.results.base import HIDDEN, OPTIONAL, Result
 from bellmesh.server.runs.folder import RunFolder
 from bellmesh.server.runs.trials import MEASURES
 

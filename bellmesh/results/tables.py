@@ -1,53 +1,27 @@
-"""What the results of all commands share: JSON under the user's own names, and the files of a run folder."""
+"""Results that have a value for each state and a policy, and the files that they save."""
 
-import dataclasses
+import functools
 import logging
-import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Uncertainty
+from bellmesh.agents.contract import ActionTable, Policy, Uncertainty
 from bellmesh.agents.planning.planner import Plan
-from bellmesh.agents.policies import stored as stored_policy
-from bellmesh.agents.policies.function import Controller
-from bellmesh.core.archives import RESULT
-from bellmesh.core.arrays import Array, Arrays, Floats, Ints
-from bellmesh.core.spaces import Finite
+from bellmesh.agents.policies.base import ANY_LEGAL
+from bellmesh.agents.policies.stored import FILE as POLICY_ARRAYS
+from bellmesh.agents.policies.stored import is_savable, to_arrays
+from bellmesh.agents.policies.table import TablePolicy
+from bellmesh.core.arrays import Arrays, Floats, Ints
+from bellmesh.core.spaces import Finite, Space, require_indexed
 from bellmesh.envs.environment import Environment
+from bellmesh.results.base import HIDDEN, OPTIONAL, Result, plain, shown
 from bellmesh.server.runs.folder import POLICY, RunFolder
 
 VIEW = "view.npz"
-HIDDEN = {"hidden": True}
-OPTIONAL = {"optional": True}
 NOT_SAVED = "Its function was given in Python, not as FILE.py:name, so the policy is not saved."
-
-
-@dataclass(frozen=True, kw_only=True)
-class Result:
-    environment: str
-    objective: str
-    costs: bool
-    """Values are costs, so lower is better."""
-    seconds: float
-    """The wall time of the work itself, without start-up and compilation."""
-    notes: tuple[str, ...] = ()
-
-    def to_json(self) -> dict[str, Any]:
-        """The object that `--json` prints. A number that is not finite becomes null."""
-        found = {}
-        for entry in dataclasses.fields(self):
-            value = getattr(self, entry.name)
-            if not (entry.metadata.get("hidden") or (value is None and entry.metadata.get("optional"))):
-                found[entry.name] = self._json(entry.name, value)
-        return found
-
-    def save(self, folder: RunFolder) -> None:
-        folder.write_json(RESULT, self.to_json())
-
-    def _json(self, name: str, value: Any) -> Any:
-        return plain(value)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,9 +35,9 @@ class Tables(Result):
     """Each state's action: its number in a space of numbers, otherwise its index. One below the first means none."""
     actions: Ints | None = field(default=None, repr=False, metadata=HIDDEN)
     """The same as indices, with a row for each step if the policy depends on time."""
-    controller: Controller | None = field(default=None, repr=False, metadata=HIDDEN)
-    """The policy, where it is not a table of states. Call it with an observation."""
-    states: Finite | None = field(default=None, repr=False, metadata=HIDDEN)
+    learned: Policy | None = field(default=None, repr=False, metadata=HIDDEN)
+    """The policy, if `actions` do not say all of it."""
+    states: Space | None = field(default=None, repr=False, metadata=HIDDEN)
     """What the tables are by, if that is not the observation."""
     value_intervals: Floats | None = field(default=None, metadata=OPTIONAL)
     """From a posterior: the low and high ends of each state's 95% credible interval."""
@@ -72,7 +46,20 @@ class Tables(Result):
 
     @property
     def spaces(self) -> tuple[Finite, Finite]:
-        return self.states or self.env.description.observations, self.env.description.actions  # type: ignore[return-value]
+        """What the rows and the columns of its tables are."""
+        about = self.env.description
+        return require_indexed(self.states or about.observations, "A table"), require_indexed(about.actions, "A table")
+
+    @functools.cached_property
+    def controller(self) -> Policy | None:
+        """The policy as an object: call it with an observation. None if the result has no policy."""
+        if self.learned or self.actions is None:
+            return self.learned
+        return TablePolicy(*self.spaces, ActionTable.deterministic(self.actions), model=self.env.model)
+
+    def to_json(self) -> dict[str, Any]:
+        about = self.env.description
+        return super().to_json() | part_names(self.states or about.observations, about.actions)
 
     @property
     def q_values(self) -> Floats | None:
@@ -84,36 +71,36 @@ class Tables(Result):
         return table
 
     def save(self, folder: RunFolder) -> None:
-        from bellmesh.envs.files.csv_output import names_of, write_csv
+        from bellmesh.agents.policies.csv import pair_columns, state_columns  # Polars is slow to load.
+        from bellmesh.envs.files.csv_output import write_csv
 
-        states, actions = self.spaces
         worth = "cost" if self.costs else "value"
         if self.values is not None:
+            states = state_columns(self.rows, np.arange(self.rows.size))
             with folder.writing("values.csv") as file:
-                write_csv(file, {"state": names_of(states, np.arange(states.size)), worth: self.values} | self._ends())
+                write_csv(file, states | {worth: self.values} | self._ends())
         if self.actions is not None:
             with folder.writing(POLICY) as file:
-                write_csv(file, self._policy_columns())
-        if self.controller:
-            save_controller(folder, self.controller)
+                self._write_policy(file)
+        if self.learned and not isinstance(self.learned, TablePolicy) and self.learned.stored():
+            save_controller(folder, self.learned)
         if view := self._view():
             folder.write_arrays(VIEW, view)
         if (entries := self._q_entries()) is not None:
             with folder.writing("q_values.csv") as file:
-                write_csv(
-                    file,
-                    {"state": names_of(states, entries[0]), "action": names_of(actions, entries[1]), worth: entries[2]},
-                )
+                write_csv(file, pair_columns(self.rows, entries[0], self.spaces[1], entries[1]) | {worth: entries[2]})
         super().save(folder)
 
-    def _policy_columns(self) -> dict[str, Any]:
-        from bellmesh.envs.files.csv_output import names_of
+    @property
+    def rows(self) -> Finite:
+        """The states that `values` and `policy` are by, in order."""
+        return require_indexed(self.states or self.env.description.observations, "A table")
+
+    def _write_policy(self, file: BinaryIO) -> None:
+        from bellmesh.agents.policies.csv import write_policy
 
         assert self.actions is not None
-        (states, actions), flat = self.spaces, self.actions.ravel()
-        step, state = np.divmod(np.arange(len(flat)), states.size)
-        columns = {"state": names_of(states, state), "action": names_of(actions, flat)}
-        return {"step": step} | columns if self.actions.ndim > 1 else columns
+        write_policy(file, *self.spaces, self.actions, refuses=not self.learned or self.learned.otherwise != ANY_LEGAL)
 
     def _ends(self) -> Arrays:
         return {} if self.value_intervals is None else dict(zip(("low", "high"), self.value_intervals.T, strict=True))
@@ -133,23 +120,26 @@ class Tables(Result):
         """The states, actions and values of the pairs that have one."""
         return None
 
-    def _json(self, name: str, value: Any) -> Any:
-        states, actions = self.spaces
+    def _json(self, name: str, value: object) -> object:
+        """An array by state becomes an object under the states' names."""
+        if not isinstance(value, np.ndarray):
+            return plain(value)
+        cells: Iterable[object]
         if name == "policy":
-            labels = [*actions.labels(), None]
-            return dict(zip(states.labels(), (labels[i] for i in (value - actions.offset).tolist()), strict=True))
-        if isinstance(value, np.ndarray) and value.ndim == 2:
-            keys = ("low", "high") if name.endswith("_intervals") else actions.labels()
-            rows = (dict(zip(keys, row, strict=True)) if row.count(None) < len(row) else None for row in plain(value))
-            return dict(zip(states.labels(), rows, strict=True))
-        if isinstance(value, np.ndarray):
-            return dict(zip(states.labels(), plain(value), strict=True))
-        return plain(value)
+            labels = [*self.spaces[1].labels(), None]
+            cells = (labels[i] for i in (value - self.spaces[1].offset).tolist())
+        elif value.ndim == 2:
+            keys = ("low", "high") if name.endswith("_intervals") else self.spaces[1].labels()
+            cells = (dict(zip(keys, row, strict=True)) if row.count(None) < len(row) else None for row in plain(value))
+        else:
+            cells = plain(value)
+        return dict(zip(self.rows.labels(), cells, strict=True))
 
 
-def save_controller(folder: RunFolder, controller: Controller) -> None:
-    if controller.savable:
-        folder.write_arrays(stored_policy.FILE, stored_policy.to_arrays(controller))
+def save_controller(folder: RunFolder, controller: Policy) -> None:
+    """Write `policy.npz`, or warn that it cannot be."""
+    if is_savable(controller):
+        folder.write_arrays(POLICY_ARRAYS, to_arrays(controller))
     else:
         logging.getLogger("bellmesh").warning(NOT_SAVED)
 
@@ -172,24 +162,7 @@ def plan_entries(plan: Plan) -> tuple[Ints, Ints, Floats]:
     return plan.model.pair_state, plan.model.action, shown(plan.model, plan.q_values())
 
 
-def shown(env: Environment, rewards: Any) -> Any:
-    """Rewards as the user knows them: costs get their sign back."""
-    return 0.0 - rewards if env.description.costs else rewards
-
-
-def plain(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        return plain(vars(value))
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, np.ndarray):
-        return _with_nulls(value).tolist()
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    value = value.item() if isinstance(value, np.generic) else value
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _with_nulls(array: Array) -> Array:
-    finite = np.isfinite(array)
-    return array if finite.all() else np.where(finite, array.astype(object), None)  # type: ignore[call-overload]
+def part_names(states: Space, actions: Space) -> dict[str, list[str]]:
+    """For a result's JSON: what the parts of a state and of an action are called, where they have names."""
+    named = {"state_parts": states.part_names, "action_parts": actions.part_names}
+    return {key: list(names) for key, names in named.items() if names}

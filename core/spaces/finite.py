@@ -69,7 +69,9 @@ class Finite(Space):
         return int(rng.choice(self.size if legal is None else np.flatnonzero(legal)))
 
     def repeated(self, times: int) -> "Tuple":
-        return Tuple([part.called(None) for part in self.parts] * times)
+        """Named parts are told apart by their age: stock[t-1], then stock[t]."""
+        ages = [f"[t-{age}]" if age else "[t]" for age in reversed(range(times))]
+        return Tuple([part.called(part.title and part.title + age) for age in ages for part in self.parts])
 
     @abc.abstractmethod
     def label(self, encoded: Encoded) -> str:

@@ -3,30 +3,27 @@
 import math
 import random
 import struct
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from bellmesh.agents import state as learner_state
-from bellmesh.agents.contract.lagging import catch_up, pass_over
-from bellmesh.agents.contract.learner import Task, Transition
+from bellmesh.agents.contract import Actor, Learner, Policy, Task, step_of
 from bellmesh.agents.loop import IllegalAction
-from bellmesh.agents.planning.action_table import ANY_ACTION
-from bellmesh.agents.policies.episode import Episode
-from bellmesh.agents.policies.forms import AnyPolicy
-from bellmesh.agents.policies.function import Controller
-from bellmesh.agents.policies.rule import Rule
+from bellmesh.agents.policies.base import with_legal_actions
 from bellmesh.core.arrays import Array, Flags, Floats, Ints, Seeds
 from bellmesh.core.errors import InputError
 from bellmesh.core.jit.intrinsics import is_allowed, member, write
 from bellmesh.core.jit.kernels import kernel
 from bellmesh.core.objective import MAX_REWARD
-from bellmesh.core.spaces import Box, Space
+from bellmesh.core.spaces import Space
 from bellmesh.core.streams import Stream, Use, spawn
-from bellmesh.envs.description import Description
 from bellmesh.server.agent.episodes import Legal, Record, Refused
 
 _BEGIN, _ACT, _LEARN, _PASS_OVER = range(4)
+# A row of work has one of those, the lane, the state, its mask and an action. Then comes the step's number or, for a
+# whole step, the next state, its mask, and the flags terminated, truncated and imposed.
 _WIDTH = 10
 _ROW = struct.Struct(f"{_WIDTH}q").pack
 _FIRST_SETTLING = 256
@@ -36,16 +33,18 @@ class _Members:
     """Observations or actions for one compiled call. An index stands for itself, and a vector by its place."""
 
     def __init__(self, space: Space) -> None:
-        self._space, self._listed = space, []  # type: ignore[var-annotated]
-        self.add: Any = self._append if isinstance(space, Box) else int
+        self._like = space.array(0)
+        self._listed: list[object] = []
+        self.add: Callable[[Any], int] = self._append if self._like.ndim > 1 else int
 
-    def _append(self, vector: tuple[float, ...]) -> int:
+    def _append(self, vector: object) -> int:
         self._listed.append(vector)
         return len(self._listed) - 1
 
-    def take(self) -> Floats | None:
+    def take(self) -> Array | None:
+        """The vectors that were added since the last call, or None in a space of indices."""
         listed, self._listed = self._listed, []
-        return np.array(listed, float).reshape(-1, self._space.low.size) if isinstance(self._space, Box) else None
+        return np.array(listed, self._like.dtype).reshape(-1, self._like.shape[1]) if self._like.ndim > 1 else None
 
 
 class _Batched:
@@ -56,7 +55,7 @@ class _Batched:
         self._states, self._taken = _Members(observations), _Members(actions)
         self._work, self._asked = bytearray(), 0
         self._masks: dict[Legal, int] = {(): 0}
-        self._nothing = (0.0,) * actions.low.size if isinstance(actions, Box) else 0
+        self._nothing = actions.array(1)[0].tolist()
 
     def ask(self, record: Record) -> None:
         """It is told the step's number and the action that was really taken before it."""
@@ -70,7 +69,7 @@ class _Batched:
     def _mask(self, legal: Legal) -> int:
         return self._masks.setdefault(legal, len(self._masks))
 
-    def _run(self, function: Any, *args: Any) -> list[tuple[Any, float]]:
+    def _run(self, function: Callable[..., None], *args: object) -> list[tuple[Any, float]]:
         actions = self._actions
         masks = np.zeros((len(self._masks), actions.flags), bool)
         for legal, row in self._masks.items():
@@ -79,18 +78,18 @@ class _Batched:
         chosen, chances = actions.array(self._asked), np.empty(self._asked)
         self._work, self._masks, self._asked = bytearray(), {(): 0}, 0
         function(*args, self._counters, work, masks, self._states.take(), self._taken.take(), chosen, chances)
-        listed = (
-            map(tuple, chosen.clip(actions.low, actions.high).tolist()) if isinstance(actions, Box) else chosen.tolist()
-        )
-        if isinstance(actions, Box):  # A continuous action has no probability.
-            chances[:] = math.nan
-        return list(zip(listed, chances.tolist(), strict=True))
+        if chosen.ndim > 1:  # A continuous action has no probability.
+            return [(tuple(vector), math.nan) for vector in actions.clip(chosen).tolist()]
+        return list(zip(chosen.tolist(), chances.tolist(), strict=True))
 
 
 class Learning(_Batched):
-    def __init__(self, learner: Any, task: Task, longest_round: int) -> None:
+    """A learner, which chooses actions and is told of each step once its reward is known."""
+
+    def __init__(self, learner: Learner, task: Task, longest_round: int) -> None:
         super().__init__(task.observations, task.actions, task.lanes, task.seed)
         self.learner, self._longest, self._settles_at = learner, longest_round, _FIRST_SETTLING
+        self._discount = task.objective.discount
         self._rewards: list[float] = []
         self.answers()
 
@@ -114,8 +113,8 @@ class Learning(_Batched):
     def answers(self) -> list[tuple[Any, float]]:
         """An action and its probability for each `ask` since the last call."""
         rewards, self._rewards = np.array(self._rewards, float), []
-        self.learner = self.learner.grown(len(rewards))
-        found = self._run(_serve, self.learner, rewards)
+        self.learner = learner_state.grown(self.learner, len(rewards))
+        found = self._run(_serve, self.learner, self._discount, rewards)
         if self.version >= self._settles_at:  # As after a round of training.
             self._settles_at = self.version + max(_FIRST_SETTLING, min(self._longest, self.version // 8))
             learner_state.call(self.learner, "settle")
@@ -123,11 +122,11 @@ class Learning(_Batched):
 
 
 class Playing(_Batched):
-    """A `Controller` in a learner's place. It is told of every step, so it can remember each episode."""
+    """A policy that always answers, in a learner's place. It is told of every step, so it can remember each episode."""
 
-    def __init__(self, controller: Controller, lanes: int, seed: int) -> None:
-        super().__init__(controller.observations, controller.actions, lanes, seed)
-        self._player = controller.player(lanes)
+    def __init__(self, policy: Policy, lanes: int, seed: int) -> None:
+        super().__init__(policy.observations, policy.actions, lanes, seed)
+        self._actor = policy.actor(lanes)
         self.answers()
 
     def begin(self, lane: int) -> None:
@@ -137,18 +136,19 @@ class Playing(_Batched):
         """It learns nothing."""
 
     def answers(self) -> list[tuple[Any, float]]:
-        return self._run(_play, self._player)
+        return self._run(_play, self._actor)
 
 
 @kernel
 def _serve(
-    learner: Any,
+    learner: Learner,
+    discount: float,
     rewards: Floats,
     counters: Seeds,
     work: Ints,
     masks: Flags,
-    states: Any,
-    taken: Any,
+    states: Array | None,
+    taken: Array | None,
     actions: Array,
     chances: Floats,
 ) -> None:
@@ -158,14 +158,14 @@ def _serve(
         if row[0] == _BEGIN:
             learner.begin(lane)
         elif row[0] == _ACT:
-            catch_up(learner, lane, row[5], member(taken, row[4]))
+            learner.catch_up(lane, row[5], member(taken, row[4]))
             action, chances[asked] = learner.act(lane, member(states, row[2]), legal, Stream(counters, lane))
             if not is_allowed(action, legal):
                 raise IllegalAction("The learner chose an action that is not legal.")
             write(actions, asked, action)
             asked += 1
         else:
-            step = Transition(
+            step = step_of(
                 member(states, row[2]),
                 legal,
                 member(taken, row[4]),
@@ -175,58 +175,54 @@ def _serve(
                 row[7] > 0,
                 row[8] > 0,
                 row[9] > 0,
+                discount,
             )
             if row[0] == _LEARN:
                 learner.learn(lane, step, Stream(counters, lane))
                 learned += 1
             else:
-                pass_over(learner, lane, step)
+                learner.pass_over(lane, step)
 
 
 @kernel
 def _play(
-    player: Any, counters: Seeds, work: Ints, masks: Flags, states: Any, taken: Any, actions: Array, chances: Floats
+    actor: Actor,
+    counters: Seeds,
+    work: Ints,
+    masks: Flags,
+    states: Array | None,
+    taken: Array | None,
+    actions: Array,
+    chances: Floats,
 ) -> None:
     for i, row in enumerate(work):
         rng = Stream(counters, row[1])
-        action, chances[i] = player.play(
+        action, chances[i] = actor.play(
             row[1], member(states, row[2]), row[5], member(taken, row[4]), masks[row[3]], rng
         )
         write(actions, i, action)
 
 
 class Fixed:
-    """A table or a rule. It is asked before a step is accepted, so that its failure changes nothing."""
+    """A policy that is asked before a step is accepted, so that its failure changes nothing."""
 
-    def __init__(self, policy: AnyPolicy, description: Description, seed: int) -> None:
-        if isinstance(policy, Controller) and "filter" in policy.recipe:
+    def __init__(self, policy: Policy, seed: int) -> None:
+        if policy.remembers:
             raise InputError("A policy that remembers cannot be the baseline. Serve it with --from and --frozen.")
-        self._policy = Episode(policy, seed) if isinstance(policy, Controller) else policy
-        self._description, self._random = description, random.Random(seed)
-        self._chance = policy.chance() if isinstance(policy, Rule) else None
+        self._policy, self._rule, self._random = policy, policy.users_rule, random.Random(seed)
 
-    def choose(self, state: Any, number: int, legal: Legal) -> tuple[Any, float]:
-        policy, actions = self._policy, self._description.actions
-        before = self._chance and self._chance.state()
+    def choose(self, state: int | tuple[float, ...], number: int, legal: Legal) -> tuple[Any, float]:
+        """An action for step `number` of an episode, and its probability."""
+        actions, before = self._policy.actions, self._rule and self._rule.random_state()
         try:
-            if isinstance(policy, Episode):
-                chances, probability = policy.choose(state, legal)
-            else:
-                chances = (
-                    policy.ask(np.array(state), number) if isinstance(policy, Rule) else policy.chances(state, number)
-                )
+            advice = self._policy.advice(state if isinstance(state, int) else np.array(state), number, legal)
         except InputError as error:
             raise Refused("INTERNAL", str(error)) from None
-        if isinstance(actions, Box):
-            return tuple(chances.clip(actions.low, actions.high).tolist()), math.nan
-        if isinstance(policy, Episode):
-            return int(chances), probability
-        if free := chances.pop(ANY_ACTION, 0.0):
-            for action in (choices := legal or range(actions.size)):
-                chances[action] = chances.get(action, 0.0) + free / len(choices)
-        chances = {action: chance for action, chance in chances.items() if chance}
+        if not isinstance(advice, dict):
+            return tuple(actions.clip(advice).tolist()), math.nan
+        chances = with_legal_actions(advice, legal or range(actions.flags))
         if not chances or (legal and not chances.keys() <= set(legal)):
             raise Refused("FAILED_PRECONDITION", "The fixed policy has no legal action for this observation.")
         action = self._random.choices(list(chances), list(chances.values()))[0]
         # A rule that draws its own answer does not say how likely that was.
-        return action, math.nan if self._chance and self._chance.state() != before else chances[action]
+        return action, math.nan if self._rule and self._rule.random_state() != before else chances[action]

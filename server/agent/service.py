@@ -12,7 +12,7 @@ import grpc
 
 from bellmesh.core.errors import BellmeshError, summarise
 from bellmesh.envs.description import Description
-from bellmesh.envs.models.model import Model
+from bellmesh.envs.tables.model import Model
 from bellmesh.proto import agent_pb2 as pb
 from bellmesh.proto import agent_pb2_grpc as rpc
 from bellmesh.proto.environment_pb2 import DescribeRequest

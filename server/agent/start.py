@@ -4,15 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from bellmesh.agents import state
-from bellmesh.agents.contract.learner import Task
-from bellmesh.agents.learners.filtered import views_of
-from bellmesh.agents.policies.stored_names import (
-    about_folder,
-    check_unrecorded,
-    require_same_names,
-    spaces_in,
-    spaces_of,
-)
+from bellmesh.agents.contract import Task
+from bellmesh.agents.parts.filters.choice import views_of
+from bellmesh.agents.policies.matching import require_same_names, spaces_of
+from bellmesh.agents.policies.stored_names import about_folder, check_unrecorded, spaces_in
 from bellmesh.agents.registry import Agent
 from bellmesh.core.archives import read_arrays, read_settings
 from bellmesh.core.arrays import Arrays, under
@@ -26,7 +21,6 @@ from bellmesh.server.rpc.wire import space_from
 from bellmesh.server.runs.folder import FINAL, RunFolder, as_stored, latest_checkpoint
 
 START = "start.npz"
-_SHAPING = ("features", "resolution", "tilings", "hidden", "history")
 
 
 def starting_state(folder: RunFolder, run: Path | None, agent: Agent, task: Task, env: Environment) -> Arrays | None:
@@ -60,9 +54,9 @@ def _learned_in(run: Path, agent: Agent, task: Task, env: Environment) -> Arrays
     except InputError as error:
         raise InputError(f"{error} With --frozen, any table of states can be served by name.") from None
     options = as_stored(agent.options)
-    if differing := [key for key in _SHAPING if stored["agent_options"].get(key) != options.get(key)]:
+    if differing := [key for key in agent.shaping_options if stored["agent_options"].get(key) != options.get(key)]:
         raise InputError(f"It was learned with other {' and '.join(differing)}. Give the same -a options.")
-    if not isinstance(features := agent.options.get("features"), str | None) and not _has_features(stored, features):
+    if not isinstance(features := agent.features, str | None) and not _has_features(stored, features):
         raise InputError(f"{options['features']} has changed since it was learned with those features.")
     if (arrays := read_arrays(run / FINAL) or latest_checkpoint(run)[0]) is None:
         raise InputError("It holds nothing that was learned.")
@@ -72,18 +66,19 @@ def _learned_in(run: Path, agent: Agent, task: Task, env: Environment) -> Arrays
 
 
 def _require_same_names(run: Path, stored: dict[str, Any], agent: Agent, task: Task, env: Environment) -> None:
-    given = spaces_of(task.observations, task.actions, pomdp := agent.model_for_beliefs(env))
+    pomdp = agent.model_for_beliefs(env)
+    given = spaces_of(task.observations, task.actions, pomdp.mdp.states if pomdp else None)
     if "names" in stored:
         require_same_names(spaces_in(stored["names"], given), given)
     elif "spaces_identity" in stored:
         own = (space_from(pb.Space.FromString(bytes.fromhex(text))) for text in stored["spaces_identity"])
-        require_same_names(spaces_of(*own), given)
+        require_same_names(spaces_of(next(own), next(own)), given)
     elif stored["command"] == "train":
         views = views_of("belief" if pomdp else stored["agent_options"].get("history", 1), task)
         check_unrecorded(run, env, views, pomdp is not None)
 
 
-def _has_features(stored: dict[str, Any], features: Any) -> bool:
+def _has_features(stored: dict[str, Any], features: object) -> bool:
     if "definitions" in stored:
         return bool(stored["definitions"]["features"] == Definition(features).digest)
     return fingerprint(target_of(features)) in stored["agent_identity"]

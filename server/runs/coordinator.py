@@ -4,13 +4,13 @@ import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from bellmesh.agents import state
-from bellmesh.agents.loop import TRAIL_SAVED
-from bellmesh.core.archives import require
+from bellmesh.agents.contract import Learner, blaming
+from bellmesh.agents.loop import LOOP_SAVED
+from bellmesh.core.archives import Archive, require
 from bellmesh.core.arrays import Arrays, prefixed, under
 from bellmesh.core.errors import Divergence
 from bellmesh.server.interrupts import Interruption, uninterrupted
@@ -26,7 +26,7 @@ _CURVE = "steps", "episodes", "deadline_misses", "total_reward", "regret", "seco
 class Progress:
     """The whole state of a run between two rounds."""
 
-    learner: Any
+    learner: Learner
     own: list[Arrays | None]
     curve: list[dict[str, float]] = field(default_factory=list)
     """The running totals after each round."""
@@ -49,13 +49,15 @@ class Progress:
         return found
 
     @classmethod
-    def of(cls, job: Job, arrays: Arrays | None = None) -> "Progress":
+    def of(cls, job: Job, arrays: Archive | None = None) -> "Progress":
         """From saved `arrays`, or else at the beginning."""
         if arrays is None:
             return cls(job.build(), [None] * job.task.workers)
         own = [under(f"worker{index}.", arrays) for index in range(job.task.workers)]
+        added = prefixed("kept.", state.added_since(job.build(), arrays.format))
         for index, one in enumerate(own):
-            require(one, (*(f"trail.{name}" for name in TRAIL_SAVED), *["snapshot"] * job.description.restorable))
+            one |= added
+            require(one, (*(f"loop.{name}" for name in LOOP_SAVED), *["snapshot"] * job.description.restorable))
             if index == 0 or one.keys() != own[0].keys():
                 state.restore(job.build(), under("kept.", one), state.kept)
         columns = {name: column.tolist() for name, column in curve_in(arrays).items()}
@@ -115,6 +117,12 @@ class Coordinator:
             not self._job.description.restorable and not isinstance(error, Divergence) and row["steps"] > progress.steps
         ):
             progress.learner = self._merged(progress.learner, changes)
+            if not self._job.agent.is_built_in:  # Ours are looked over only at the end, which costs less.
+                try:
+                    self._job.require_numbers(progress.learner)
+                except Divergence:
+                    checkpoints.discard()
+                    raise
             progress.own = [report.own for report in reports]
             progress.curve.append(row | {"seconds": time.perf_counter() - self._began})
             checkpoints.changed()
@@ -123,11 +131,11 @@ class Coordinator:
         if error and not interruption:
             raise error
 
-    def _merged(self, learner: Any, changes: list[Arrays]) -> Any:
-        if self._job.task.workers == 1:
-            learner = state.load(learner, changes[0])
-        else:
-            learner = state.merge(learner, changes)
-            state.call(learner, "rebuild")
-        state.call(learner, "settle")
+    def _merged(self, learner: Learner, changes: list[Arrays]) -> Learner:
+        is_alone = self._job.task.workers == 1
+        learner = state.load(learner, changes[0]) if is_alone else state.merge(learner, changes)
+        with blaming(self._job.agent.name):
+            if not is_alone:
+                state.call(learner, "rebuild")
+            state.call(learner, "settle")
         return learner

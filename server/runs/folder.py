@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, Self
 
 import numpy as np
 
-from bellmesh.core.archives import FORMAT, SETTINGS, read_arrays, read_json, read_settings
+from bellmesh.core.archives import FORMAT, SETTINGS, Archive, read_arrays, read_json, read_settings
 from bellmesh.core.arrays import Arrays
 from bellmesh.core.errors import BellmeshError, DamagedError, InputError
 from bellmesh.core.files import PARTIAL, replacing
@@ -93,7 +93,7 @@ class RunFolder:
             (self.path / CHECKPOINT).replace(self.path / _PREVIOUS)
         (self.path / _NEXT).replace(self.path / CHECKPOINT)
 
-    def load_checkpoint(self) -> Arrays | None:
+    def load_checkpoint(self) -> Archive | None:
         arrays, damaged = latest_checkpoint(self.path)
         if damaged and arrays is None:
             raise InputError(f"Every checkpoint in {self.path} is damaged. Use another folder to start again.")
@@ -127,7 +127,7 @@ def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> Iterator[str
             name = key.removesuffix("_identity")
             if stored["definitions"][name] != digests[name] if name in digests else stored.get(key) != value:
                 yield f"the {name}'s definition differs"
-        elif key not in ("definitions", "names", "data_files") and stored.get(key) != value:
+        elif key not in ("format", "definitions", "names", "data_files") and stored.get(key) != value:
             yield f"the {key.replace('_', ' ')} differs ({stored.get(key)} there, {value} here)"
     if "names" in stored and "names" in wanted and stored["names"] != wanted["names"]:
         yield "the names of the states or actions differ, or their order"
@@ -162,13 +162,17 @@ class Checkpoints:
             now = time.perf_counter()
             self._due = now + max(_CHECKPOINT_SECONDS, (now - began) / _CHECKPOINT_SHARE)
 
+    def discard(self) -> None:
+        """Save no more, not even what has changed: it is no longer sound."""
+        self._save = None
+
     def finish(self) -> None:
         """Save now, and no more."""
         self.flush()
         self._save = None
 
 
-def latest_checkpoint(folder: Path) -> tuple[Arrays | None, list[Path]]:
+def latest_checkpoint(folder: Path) -> tuple[Archive | None, list[Path]]:
     """The last sound one, and any later ones that are damaged."""
     damaged: list[Path] = []
     for path in (folder / name for name in (_NEXT, CHECKPOINT, _PREVIOUS)):

@@ -5,22 +5,20 @@ import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 from bellmesh.agents import state
-from bellmesh.agents.contract.learner import Task
+from bellmesh.agents.contract import Learner, Task, Traits, arrays_with_nan, traits_of
 from bellmesh.agents.evaluation.gap import Audited
 from bellmesh.agents.evaluation.regret import Gaps
 from bellmesh.agents.loop import IllegalAction, LoopState
 from bellmesh.agents.policies.follower import PolicyGap
-from bellmesh.agents.policies.forms import definition_of, identity_of
-from bellmesh.agents.registry import NAMES, Agent
+from bellmesh.agents.registry import Agent
 from bellmesh.core.arrays import Seeds
-from bellmesh.core.errors import IN_COMPILED_CODE, BellmeshError, EnvironmentFault, InputError
-from bellmesh.core.jit.fingerprint import fingerprint
-from bellmesh.core.user_code.loading import target_of
+from bellmesh.core.errors import IN_COMPILED_CODE, BellmeshError, Divergence, EnvironmentFault, InputError, some
 from bellmesh.envs.description import Description
 from bellmesh.envs.environment import Session
+from bellmesh.server.runs import format_1
 
 _FIRST_ROUND = 256
 _GROWTH = 1 / 8
@@ -28,6 +26,15 @@ _GROWTH = 1 / 8
 _HORIZONS, _WHOLE_STEPS = 7, {"total": 10_000, "average": 1000}
 _MOST_TICKS = 2**19
 _LONGEST_PYTHON_ROUND = 2**16
+
+
+class _Built(NamedTuple):
+    """What is known of a job's learner once one has been built."""
+
+    traits: Traits
+    merge_steps: int
+    """About how many steps take as long as a merge."""
+    with_nan: set[str]
 
 
 @dataclass(frozen=True)
@@ -43,21 +50,54 @@ class Job:
     gaps: Gaps | None = None
     """Counts regret. The loop holds it, out of the learner's sight."""
     audited: bool = False
+    """The learner's experience is recorded beside it, to bound its gap with no known model."""
     cut_at: int | None = None
     """The horizon by which the learner is judged, if it pursues another objective."""
 
-    def build(self) -> Any:
+    def build(self) -> Learner:
+        """A new learner."""
         learner = self.agent.build(self.task)
         return Audited.of(learner, self.task) if self.audited else learner
 
-    def trail(self, session: Session, seeds: Seeds) -> LoopState:
+    def loop_state(self, session: Session, seeds: Seeds) -> LoopState:
+        """What the loop starts with, for the lanes of a session."""
         task, settable = self.task, self.settable_states
         return LoopState.of(
-            session.batch, seeds, self.episode_steps, settable, task.policy is None, self.gaps, task.deadline
+            session.batch,
+            seeds,
+            task.objective.discount,
+            self.episode_steps,
+            settable,
+            task.policy is None,
+            self.gaps,
+            task.deadline,
         )
 
     @property
+    def traits(self) -> Traits:
+        return self._built.traits
+
+    def require_numbers(self, learner: Learner) -> None:
+        """Raise if NaN has appeared in an array of the learner that began with none."""
+        if spoilt := sorted(arrays_with_nan(learner) - self._built.with_nan):
+            raise Divergence(
+                f"{self.agent.name} has diverged: {some(spoilt)} now holds NaN. The likely cause is too large a step "
+                "size, a division by 0, or an infinite value, such as the best value where no action is legal."
+            )
+
+    @functools.cached_property
+    def _built(self) -> "_Built":
+        learner, task = self.agent.build(self.task), self.task
+        traits = traits_of(learner, task)
+        if traits.longest_round:
+            steps = sum(array.size for array in state.shared(learner).values()) // 32
+        else:
+            steps = 0 if self.agent.cls.needs.knows or task.tuning else 2 * math.prod(task.shape)
+        return _Built(traits, steps, arrays_with_nan(learner))
+
+    @property
     def settable_states(self) -> int:
+        """How many states exploring starts choose among."""
         return 0 if self.agent.cls.needs.whole_episodes else self.description.settable_states
 
     @property
@@ -72,15 +112,15 @@ class Job:
         return horizon or (lasting if self.settable_states else None)
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         """What must be the same for its work to be continued."""
         task, policy = self.task, self.task.policy
         return {
             "agent": self.agent.name,
             "agent_options": self.agent.options,
-            "agent_identity": self.agent.identity,
-            "policy_identity": policy and identity_of(policy),
-            "tuning_identity": task.tuning and fingerprint(target_of(task.tuning.code), repr(task.tuning.ranges)),
+            "agent_identity": format_1.agent_identity(self.agent),
+            "policy_identity": policy and format_1.policy_identity(policy),
+            "tuning_identity": task.tuning and format_1.tuning_identity(task.tuning),
             "spaces": [str(task.observations), str(task.actions)],
             "objective": str(task.objective),
             "costs": self.description.costs,
@@ -94,13 +134,13 @@ class Job:
         }
 
     @property
-    def definitions(self) -> dict[str, Any]:
+    def definitions(self) -> dict[str, object]:
         """The user's code and data behind each identity in `settings`."""
         policy, tuning = self.task.policy, self.task.tuning
         return {
             "agent": self.agent.definition,
-            "features": self.agent.options.get("features"),
-            "policy": policy and definition_of(policy),
+            "features": self.agent.features,
+            "policy": policy and policy.definition,
             "tuning": tuning and (tuning.code, tuning.ranges),
         }
 
@@ -112,7 +152,7 @@ class Job:
         """
         task = self.task
         # A merge passes over the whole state, so a round is never tiny beside that.
-        size, allowed = self._extent
+        size, allowed = self._built.merge_steps, self.traits.longest_round or 2**62
         longest = min(self.agent.cls.needs.longest_round, _MOST_TICKS * task.lanes, allowed)
         if not self.description.compiled:
             longest, size = min(longest, _LONGEST_PYTHON_ROUND), size // 256
@@ -121,25 +161,17 @@ class Job:
         )
         return -(-(self.round_steps or steps) // task.lanes) * task.lanes
 
-    @functools.cached_property
-    def _extent(self) -> tuple[int, int]:
-        """About how many steps take as long as a merge, and the most that the learner's parts allow between two."""
-        if not (functions := state.hooks(learner := self.agent.build(self.task), "longest_round")):
-            return (0 if self.agent.cls.needs.knows or self.task.tuning else 2 * math.prod(self.task.shape)), 2**62
-        size = sum(array.size for array in state.shared(learner).values()) // 32
-        return size, min(longest(self.task) for longest in functions)
-
     @contextlib.contextmanager
-    def blame(self, learner: Any) -> Iterator[None]:
+    def blame(self, learner: Learner) -> Iterator[None]:
         """Put the agent's name, or the policy's state, to what the loop raises in the block."""
         try:
             yield
         except IllegalAction:
             raise InputError(f"{self.agent.name} chose an action that is not legal.") from None
         except EnvironmentFault as fault:
-            if IN_COMPILED_CODE not in str(fault) or self.agent.name in NAMES:
+            if IN_COMPILED_CODE not in str(fault) or self.agent.is_built_in:
                 raise
             raise BellmeshError(str(fault).replace(" raised ", f" or {self.agent.name} raised ", 1)) from fault
         except PolicyGap:
-            stuck = next(array for path, array in state.scratch(learner).items() if path.endswith("policy.stuck"))
-            raise InputError(self.task.policy.complaint(int(stuck[0]), self.description)) from None
+            assert self.task.policy
+            raise InputError(self.task.policy.refusal(learner)) from None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bellmesh.agents import state
-from bellmesh.agents.contract.learner import rms_error
+from bellmesh.agents.contract import Learner, checked_estimate, rms_error
 from bellmesh.agents.loop import REGRET, REWARD, STEPS, LoopState, interact
 from bellmesh.core.arrays import Array, Floats, Ints, Seeds, apart
 from bellmesh.core.errors import BellmeshError
@@ -52,7 +52,7 @@ class Trials:
         return table, failures
 
     def pulse(self) -> tuple[int, int] | int:
-        steps = int(self._rig.trail.tally[STEPS]) if self._rig else 0
+        steps = int(self._rig.loop_state.tally[STEPS]) if self._rig else 0
         return (self._finished, steps) if self._finished or steps else 0
 
     def stop(self) -> None:
@@ -67,8 +67,8 @@ class Trials:
 class _Rig:
     """One job's learner and lane. A seed begins by copying back what their arrays first held."""
 
-    trail: LoopState
-    _learner: Any
+    loop_state: LoopState
+    _learner: Learner
     _counters: Seeds | None
     _blanks: list[tuple[Array, Array]]
     _run: Any
@@ -94,30 +94,34 @@ class _Rig:
             for array, blank in self._blanks:
                 array[...] = blank
             self._counters[0] = env_seed[0]
-        session, trail, restarts, self._is_spoilt = self.session, self.trail, 1, True
+        session, loop_state, restarts, self._is_spoilt = self.session, self.loop_state, 1, True
         assert session
-        trail.counters[0], has_grown = own_seed[0], False
+        loop_state.counters[0], has_grown = own_seed[0], False
         try:
             for stop in self._stops:
                 if stopping.is_set():
                     return False
                 while self._run(
-                    session.engine, session.batch, self._learner, trail, restarts, stop, self._marks, table
+                    session.engine, session.batch, self._learner, loop_state, restarts, stop, self._marks, table
                 ):
-                    self._room = max(self._room, int(trail.tally[STEPS]))
-                    self._learner, restarts, has_grown = self._learner.grown(1), 0, True
+                    self._room = max(self._room, int(loop_state.tally[STEPS]))
+                    self._learner, restarts, has_grown = state.grown(self._learner, 1), 0, True
                 restarts = 0
                 if stop in self._rounds:
                     state.call(self._learner, "settle")
                 if self._truth is not None and stop in self._mark_at:
-                    table[_ERROR, self._mark_at[stop]] = rms_error(self._learner.estimate(self.job.task), self._truth)
+                    table[_ERROR, self._mark_at[stop]] = rms_error(
+                        checked_estimate(self._learner, self.job.task), self._truth
+                    )
         except Exception:
-            with self.job.blame(self._learner), session.faults(trail.tally):
+            with self.job.blame(self._learner), session.faults(loop_state.tally):
                 raise
+        if not self.job.agent.is_built_in:
+            self.job.require_numbers(self._learner)
         self._is_spoilt = has_grown
         return True
 
-    def _learner_for(self, seed: int) -> Any:
+    def _learner_for(self, seed: int) -> Learner:
         return self.job.agent.build(dataclasses.replace(self.job.task, seed=seed))
 
     def _assemble(self, env_seed: Seeds, seed: int) -> None:
@@ -125,9 +129,9 @@ class _Rig:
         if before and self._is_spoilt:
             before.close()
         session = self.session = self._env.reopen(None if self._is_spoilt else before, env_seed)
-        self._learner = apart(self._learner_for(seed).grown(self._room))
-        self.trail, self._counters = apart(self.job.trail(session, env_seed)), session.counters
-        parts = session.engine, session.batch, self._learner, self.trail
+        self._learner = apart(state.grown(self._learner_for(seed), self._room))
+        self.loop_state, self._counters = apart(self.job.loop_state(session, env_seed)), session.counters
+        parts = session.engine, session.batch, self._learner, self.loop_state
         if self._counters is not None:
             self._blanks = [(array, array.copy()) for array in {id(one): one for one in _writable(parts)}.values()]
         if before is None:
@@ -151,14 +155,21 @@ def _round_ends(job: Job, steps: int) -> Iterator[int]:
 
 @kernel
 def _run(
-    engine: Any, batch: Batch, learner: Any, trail: LoopState, restarts: int, stop: int, marks: Ints, table: Floats
+    engine: Any,
+    batch: Batch,
+    learner: Learner,
+    loop_state: LoopState,
+    restarts: int,
+    stop: int,
+    marks: Ints,
+    table: Floats,
 ) -> bool:
     """Go on to step `stop`, noting the totals at the marks on the way. Returns true if the learner has to grow."""
     for i in range(len(marks)):
-        if trail.tally[STEPS] < min(marks[i], stop):
-            if interact(engine, batch, learner, trail, min(marks[i], stop) - trail.tally[STEPS], restarts):
+        if loop_state.tally[STEPS] < min(marks[i], stop):
+            if interact(engine, batch, learner, loop_state, min(marks[i], stop) - loop_state.tally[STEPS], restarts):
                 return True
             restarts = 0
             if marks[i] <= stop:
-                table[REWARD, i], table[REGRET, i] = trail.earned[REWARD], trail.earned[REGRET]
+                table[REWARD, i], table[REGRET, i] = loop_state.earned[REWARD], loop_state.earned[REGRET]
     return False

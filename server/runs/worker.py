@@ -33,7 +33,7 @@ class RoundReport:
 
 def totals(own: Arrays) -> dict[str, Any]:
     """A worker's running totals, from its own state."""
-    tally, earned = own["trail.tally"].tolist(), own["trail.earned"].tolist()
+    tally, earned = own["loop.tally"].tolist(), own["loop.earned"].tolist()
     counts = {"steps": tally[STEPS], "episodes": tally[EPISODES], "deadline_misses": tally[MISSES]}
     return counts | {"total_reward": earned[REWARD], "regret": earned[REGRET]}
 
@@ -43,7 +43,7 @@ class Worker:
         self._job, self._env, self._index = job, env, index
         self._learner = apart(job.build())
         self._session: Session | None = None
-        self._trail: LoopState | None = None
+        self._loop_state: LoopState | None = None
         self._round: int | None = None
         self._slice = job.task.lanes
         self._held: Arrays | None = None
@@ -75,7 +75,7 @@ class Worker:
                 self.close()
                 if self._job.description.restorable:
                     self._learner = state.load(self._learner, shared)
-                elif self._trail is not None:
+                elif self._loop_state is not None:
                     resume = self._own({})
                     if totals(resume)["steps"] > reached:
                         reached, waits = totals(resume)["steps"], iter(_RETRY_WAITS)
@@ -85,7 +85,7 @@ class Worker:
                 error = lost
             except BellmeshError as fault:
                 error = fault
-            if error and self._trail is None:
+            if error and self._loop_state is None:
                 raise error
             snapshot = {}
             break
@@ -103,7 +103,7 @@ class Worker:
 
     def pulse(self) -> int:
         """From another thread: a number that moves while the work does."""
-        return 0 if self._trail is None else int(self._trail.tally[STEPS])
+        return 0 if self._loop_state is None else int(self._loop_state.tally[STEPS])
 
     def stop(self) -> None:
         """From another thread: end the round early."""
@@ -119,28 +119,28 @@ class Worker:
         # Lanes that cannot be restored get new seeds, so that they do not repeat their first episodes.
         done = totals(own)["steps"] if own and not job.description.restorable else 0
         self._session = self._env.open(spawn(job.seed, Use.ENVIRONMENT, job.task.lanes, self._index, done))
-        if self._trail is None:
-            self._trail = apart(self._new_trail(self._session))
+        if self._loop_state is None:
+            self._loop_state = apart(self._new_loop_state(self._session))
 
-    def _new_trail(self, session: Session) -> LoopState:
-        return self._job.trail(session, spawn(self._job.seed, Use.LEARNER, self._job.task.lanes, self._index))
+    def _new_loop_state(self, session: Session) -> LoopState:
+        return self._job.loop_state(session, spawn(self._job.seed, Use.LEARNER, self._job.task.lanes, self._index))
 
     def _resume(self, own: Arrays | None) -> None:
         """Return to a saved state, or with none to the beginning."""
-        if self._session is None or (own is None and self._trail is not None and self._trail.tally.any()):
+        if self._session is None or (own is None and self._loop_state is not None and self._loop_state.tally.any()):
             self.close()
             self._open(own)
         assert self._session
-        self._trail = apart(self._new_trail(self._session))
+        self._loop_state = apart(self._new_loop_state(self._session))
         if own is None:
             fresh = self._job.build() if state.kept(self._learner) else None
             self._learner = state.load(self._learner, state.kept(fresh) if fresh else {})
         else:
             self._learner = state.load(self._learner, under("kept.", own))
-            for name, array in self._trail.arrays().items():
-                np.copyto(array, own[f"trail.{name}"])
+            for name, array in self._loop_state.arrays().items():
+                np.copyto(array, own[f"loop.{name}"])
         if own is not None and "snapshot" in own:
-            with self._session.faults(self._trail.tally):
+            with self._session.faults(self._loop_state.tally):
                 self._session.restore(own["snapshot"].tobytes())
         else:
             self._session.batch.lanes[:] = np.arange(self._job.task.lanes)
@@ -148,31 +148,31 @@ class Worker:
 
     def _advance(self, goal: int) -> None:
         """Work in slices, so that a request to stop is seen. Their length does not affect the result."""
-        assert self._trail is not None
+        assert self._loop_state is not None
         lanes = self._job.task.lanes
-        while (left := goal - int(self._trail.tally[STEPS])) and not self._stopping.is_set():
+        while (left := goal - int(self._loop_state.tally[STEPS])) and not self._stopping.is_set():
             began = time.perf_counter()
             if self._interact(min(left, self._slice), 0):
-                self._learner = self._learner.grown(lanes)
+                self._learner = state.grown(self._learner, lanes)
             elif left >= self._slice:
                 rate = min(8.0, _SLICE_SECONDS / (time.perf_counter() - began))
                 self._slice = lanes * max(1, int(self._slice * rate / lanes))
 
     def _interact(self, steps: int, restarts: int) -> int:
-        assert self._session and self._trail is not None
+        assert self._session and self._loop_state is not None
         with self._job.blame(self._learner):
-            return drive(self._session, self._learner, self._trail, steps, restarts)
+            return drive(self._session, self._learner, self._loop_state, steps, restarts)
 
     def _snapshot(self) -> Arrays:
-        assert self._session and self._trail is not None
+        assert self._session and self._loop_state is not None
         if not self._job.description.restorable:
             return {}
-        with self._session.faults(self._trail.tally):
+        with self._session.faults(self._loop_state.tally):
             return {"snapshot": np.frombuffer(self._session.snapshot(), np.uint8)}
 
     def _own(self, snapshot: Arrays) -> Arrays:
-        assert self._trail is not None
-        arrays = prefixed("kept.", state.kept(self._learner)) | prefixed("trail.", self._trail.arrays())
+        assert self._loop_state is not None
+        arrays = prefixed("kept.", state.kept(self._learner)) | prefixed("loop.", self._loop_state.arrays())
         return {name: array.copy() for name, array in arrays.items()} | snapshot
 
     def _change(self, base: Arrays) -> Arrays:

@@ -7,9 +7,8 @@ from scipy import stats
 import bellmesh
 from bellmesh import MDP, InputError
 from bellmesh.agents import state
-from bellmesh.agents.planning.action_table import ActionTable
 from bellmesh.core.jit.kernels import kernel
-from tests.support.helpers import build, step, stream, task
+from tests.support.helpers import build, step, stream, task, uniform
 
 STATED = {"mass": 3.0, "reward_mean": 1.0, "reward_scale": 2.0, "reward_noise": 1.0, "noise_strength": 6.0}
 
@@ -65,7 +64,7 @@ def test_a_prior_model_counts_as_its_strength_and_tied_rows_share_their_data(tmp
 def test_a_merged_posterior_is_that_of_one_learner_given_all_the_data(agent):
     rng = np.random.default_rng(0)
     steps = [step(*rng.integers(2, size=2).tolist(), rng.normal(), int(rng.integers(3))) for _ in range(60)]
-    given = task(workers=3, policy=ActionTable.uniform(3) if agent == "gptd" else None)
+    given = task(workers=3, policy=uniform(3) if agent == "gptd" else None)
     base = taught(build(agent, given), steps[:15])
     workers = [taught(state.load(build(agent, given), state.shared(base)), steps[i : i + 15]) for i in (15, 30, 45)]
     merged = state.merge(base, [state.change(one, state.shared(base)) for one in workers])
@@ -78,7 +77,7 @@ def test_a_merged_posterior_is_that_of_one_learner_given_all_the_data(agent):
 
 
 def test_gptd_is_gaussian_process_regression_on_the_rewards():
-    given, rewards, visited = task(4, policy=ActionTable.uniform(4)), [1.0, 0.5, -2.0, 1.4], [0, 1, 2, 0]
+    given, rewards, visited = task(4, policy=uniform(4)), [1.0, 0.5, -2.0, 1.4], [0, 1, 2, 0]
     steps = [step(s, 0, r, s + 1, terminated=s == 2) for s, r in zip(visited, rewards, strict=True)]
     learner = taught(build("gptd", given, prior_sd=2.0, noise=0.3, length=1.5), steps)
     prior = 4 * np.exp(-(np.subtract.outer(range(4), range(4)) ** 2) / (2 * 1.5**2))

@@ -7,7 +7,7 @@ from scipy import linalg
 
 import bellmesh
 from bellmesh import Box, Discrete, InputError
-from bellmesh.agents.contract.learner import Task
+from bellmesh.agents.contract import Task
 from bellmesh.agents.functions.features import FeatureOptions
 from bellmesh.agents.functions.linear import function_of
 from bellmesh.agents.functions.network import _HIDDEN_RATE

@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 import bellmesh
-from bellmesh.agents.planning.action_table import ActionTable
 from bellmesh.core.objective import Objective
-from tests.support.helpers import build, step, stream, task
+from tests.support.helpers import build, step, stream, task, uniform
 
-FOLLOWING = task(policy=ActionTable.uniform(3))
+FOLLOWING = task(policy=uniform(3))
 
 
 def learn(learner, *transitions):

@@ -72,7 +72,7 @@ def test_a_missing_array_is_an_error_and_not_zeros(folders, key):
     [
         ({"shared.q.values": np.zeros((1, 2))}, r"'q.values' is float64 \(1, 2\)"),
         ({"shared.q.renamed": np.zeros(1)}, "'q.renamed', which this learner lacks"),
-        ({"format": 2}, "newer Bellmesh"),
+        ({"format": 3}, "newer Bellmesh"),
     ],
 )
 def test_an_array_that_does_not_fit_is_an_error(folders, change, said):

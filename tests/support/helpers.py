@@ -14,7 +14,8 @@ import numpy as np
 import pytest
 
 from bellmesh.agents import state
-from bellmesh.agents.contract.learner import Task, Transition
+from bellmesh.agents.contract import Task, step_of
+from bellmesh.agents.policies.table import UniformPolicy
 from bellmesh.agents.registry import Agent
 from bellmesh.core.objective import Objective
 from bellmesh.core.spaces import Discrete
@@ -125,12 +126,27 @@ def task(states=3, actions=2, discount=0.5, **more):
     return Task(Discrete(states), Discrete(actions), more.pop("objective", Objective(discount)), **more)
 
 
+def uniform(states=3, actions=2):
+    return UniformPolicy(Discrete(states), Discrete(actions))
+
+
 def build(name, for_task=None, **options):
     return Agent.named(name, options).build(for_task or task())
 
 
-def step(state, action, reward, next_state, terminated=False, truncated=False, legal=(True, True), next_legal=None):
-    return Transition(state, legal, action, float(reward), next_state, next_legal or legal, terminated, truncated)
+def step(
+    state,
+    action,
+    reward,
+    next_state,
+    terminated=False,
+    truncated=False,
+    legal=(True, True),
+    next_legal=None,
+    discount=0.5,
+):
+    after = next_state, next_legal or legal, terminated, truncated
+    return step_of.py_func(state, legal, action, float(reward), *after, False, discount)
 
 
 def assert_same_tables(first, second):

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Estimate, Needs, Task, Transition, Uncertainty, learner, target
+from bellmesh.agents.contract import Estimate, Needs, Task, Transition, Uncertainty, learner
 from bellmesh.agents.functions.table import Stepping
 from bellmesh.agents.learners.bayesian import credible
 from bellmesh.agents.learners.bayesian.gaussians import Gaussians
-from bellmesh.agents.parts.exploration import Exploring
+from bellmesh.agents.parts.exploring import Exploring
 from bellmesh.agents.state import Derived, Summed
 from bellmesh.core.arrays import Floats
 from bellmesh.core.options import in_range
@@ -48,7 +48,7 @@ class BayesianActorCritic(NamedTuple):
 
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
         values = self.critic.mean.values
-        error = target(step, self.critic.discount, values[step.next_state, 0]) - values[step.state, 0]
+        error = step.target(values[step.next_state, 0]) - values[step.state, 0]
         if not step.imposed:
             self.critic.update(step, 0, 0, 0)
         sums = self.errors[step.state, step.action]

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Task, learner
+from bellmesh.agents.contract import Task, learner
 from bellmesh.agents.learners.bayesian.posterior import Posterior
 from bellmesh.agents.learners.bayesian.prior import PriorOptions
 from bellmesh.agents.learners.bayesian.psrl import EVERY_OBJECTIVE, ModelBased, parts_for
 from bellmesh.agents.learners.bayesian.sampled_model import Replanner, SampledModel
-from bellmesh.agents.parts.exploration import Exploring
+from bellmesh.agents.parts.exploring import Exploring
 from bellmesh.agents.parts.mcts import Tree
 from bellmesh.agents.state import Scratch
 from bellmesh.core.arrays import Floats, Ints, signed, unsigned
@@ -40,7 +40,7 @@ class BAMCP(NamedTuple):
     tree: Tree
     place: Scratch
     urns: Scratch
-    trail: Scratch
+    loop_state: Scratch
     luck: Scratch
     means: Scratch
     bonus: float
@@ -79,7 +79,7 @@ class BAMCP(NamedTuple):
             posterior.prior_weight(),
             self.place,
             self.urns,
-            self.trail,
+            self.loop_state,
             self.luck,
             self.means,
             state,
@@ -90,7 +90,7 @@ class BAMCP(NamedTuple):
             self.means[step] = planner.v[step].sum() / self.sketch.targets[0]
         planner.budget.start()
         return self.tree.search(
-            world, legal, len(planner.q) - layer if has_horizon else len(self.trail), True, planner.budget, rng
+            world, legal, len(planner.q) - layer if has_horizon else len(self.loop_state), True, planner.budget, rng
         ), math.nan
 
 
@@ -108,7 +108,7 @@ class _Imagined(NamedTuple):
     prior_weight: float
     place: Ints
     urns: Ints
-    trail: Ints
+    loop_state: Ints
     """For each step: its target, and the step before it that took the same pair."""
     luck: Floats
     """For each pair: by how much its targets in this simulation were worth more than expected."""
@@ -141,8 +141,8 @@ class _Imagined(NamedTuple):
         if draw >= known:
             earlier = urn[_LATEST]
             for _ in range(min(signed(draw - known), taken - 1)):
-                earlier = self.trail[earlier, 1]
-            target = self.trail[earlier, 0]
+                earlier = self.loop_state[earlier, 1]
+            target = self.loop_state[earlier, 0]
         else:
             target = sketch.pick(pair, draw / known)
         layer = unsigned((self.layer + depth) * self.has_horizon)
@@ -156,7 +156,11 @@ class _Imagined(NamedTuple):
             + self.planner.discount * (usual + luck / (known + taken))
             - now[read(self.place, _STATE)]
         )
-        self.trail[depth, 0], self.trail[depth, 1], self.luck[pair] = target, urn[_LATEST], luck + later[target] - usual
+        self.loop_state[depth, 0], self.loop_state[depth, 1], self.luck[pair] = (
+            target,
+            urn[_LATEST],
+            luck + later[target] - usual,
+        )
         urn[_LAST_RUN], urn[_TAKEN], urn[_LATEST] = self.place[_RUN], taken + 1, depth
         self.place[_STATE], self.place[_DEPTH] = target, depth + 1
         # An action that has only now been found illegal, or a state with none, stops the simulation.

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import ndtri
 
-from bellmesh.agents.contract.learner import Task, Uncertainty
+from bellmesh.agents.contract import Task, Uncertainty
 from bellmesh.agents.parts.estimated_model import estimate_of, optimum
 from bellmesh.core.arrays import Flags, Floats
 from bellmesh.core.errors import UnboundedError
 from bellmesh.core.timing import stopwatch
-from bellmesh.envs.models.mdp import MDP
+from bellmesh.envs.tables.model import Model
 
 Z_95 = float(ndtri(0.975))
 _MOST_DRAWS, _FEWEST_DRAWS = 399, 39
@@ -28,7 +28,7 @@ def draws_for(size: int) -> int:
     return int(np.clip(_WORK // size, _FEWEST_DRAWS, _MOST_DRAWS))
 
 
-def from_models(models: Iterator[MDP | None], task: Task, entries: int) -> Uncertainty | None:
+def from_models(models: Iterator[Model | None], task: Task, entries: int) -> Uncertainty | None:
     """From the optimal values of draws. None if nothing has been seen.
 
     A draw that has no solution, or is not solved in time, could lie on either side, and counts on both. Leaving it

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Task, Transition
+from bellmesh.agents.contract import Task, Transition
 from bellmesh.agents.functions.table import Stepping, Table
 from bellmesh.agents.parts.budget import RewardRange
 from bellmesh.agents.state import part
@@ -25,13 +25,12 @@ class Gaussians(NamedTuple):
     scatter: Table
     inherited: Table
     rewards: RewardRange
-    discount: float
     horizon: float
 
     @classmethod
     def of(cls, task: Task, stepping: Stepping, columns: int) -> "Gaussians":
         tables = (Table.of(task, stepping, (task.shape[0], columns)) for _ in range(3))
-        return cls(*tables, RewardRange.empty(), task.objective.discount, 1 / max(0.01, 1 - task.objective.discount))  # type: ignore[call-arg,arg-type]
+        return cls(*tables, RewardRange.empty(), 1 / max(0.01, 1 - task.objective.discount))  # type: ignore[call-arg,arg-type]
 
     def variance(self, state: int, column: int) -> float:
         visits, size = self.mean.visits[state, column], self.rewards.size()
@@ -47,7 +46,7 @@ class Gaussians(NamedTuple):
     def update(self, step: Transition, column: int, best: int, hopeful: int) -> None:
         """Take the mean from the next state's `best` column, and the doubt from its most `hopeful`."""
         self.rewards.note(step.reward)
-        ahead = 0.0 if step.terminated else self.discount
+        ahead = step.discount
         goal = step.reward + ahead * self.mean.values[step.next_state, best]
         error = goal - self.mean.values[step.state, column]
         self.inherited.update(step.state, column, ahead**2 * self.variance(step.next_state, hopeful))

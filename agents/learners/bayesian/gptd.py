@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Estimate, Task, Transition, Uncertainty, learner
+from bellmesh.agents.contract import Estimate, Task, Transition, Uncertainty, learner
 from bellmesh.agents.functions.features import FeatureOptions
 from bellmesh.agents.functions.linear import Linear
+from bellmesh.agents.functions.outputs import feature_matrix
 from bellmesh.agents.learners import estimates
 from bellmesh.agents.learners.bayesian import credible
 from bellmesh.agents.learners.least_squares.lstd import (
@@ -21,14 +22,13 @@ from bellmesh.agents.learners.least_squares.lstd import (
     linear_for,
     set_weights,
 )
-from bellmesh.agents.parts.exploration import Exploring
-from bellmesh.agents.policies.forms import chooser_for
+from bellmesh.agents.parts.exploring import Exploring
 from bellmesh.agents.state import Scratch, Summed, part
 from bellmesh.core.arrays import Floats
 from bellmesh.core.errors import InputError
 from bellmesh.core.objective import MAX_REWARD
 from bellmesh.core.options import in_range
-from bellmesh.core.spaces import Box
+from bellmesh.core.spaces import indexed
 from bellmesh.core.streams import Stream
 
 _JITTER = 1e-10
@@ -64,6 +64,8 @@ class Process(NamedTuple):
     """The count of the steps, and the sum of their squared rewards."""
     correlation: Scratch
     stated: tuple[float, float]
+    ending_rate: float
+    """One over the effective horizon, which scales the default prior."""
 
     @classmethod
     def of(cls, function: Linear, task: Task, kernel_options: KernelOptions) -> "Process":
@@ -74,16 +76,17 @@ class Process(NamedTuple):
             )
         size, correlation = len(function.weights), np.zeros((0, 0))
         if kernel_options.length:
-            if isinstance(task.observations, Box) or not is_table(function):
+            if not (states := indexed(task.observations)) or not is_table(function):
                 raise InputError("length is for a table. With features, they make the kernel.")
-            points = task.observations.values(np.arange(task.observations.size)).reshape(task.observations.size, -1)
+            points = states.values(np.arange(states.size)).reshape(states.size, -1)
             correlation = np.exp(-sum((x[:, None] - x) ** 2.0 for x in points.T) / (2 * kernel_options.length**2))
         sums = np.zeros((size, size)), np.zeros((size, size)), np.zeros(size), np.zeros(2)
         return cls(
-            Equations.of(function, task),
+            Equations.of(function),
             *sums,
             correlation,
             (float(kernel_options.prior_sd or 0), float(kernel_options.noise or 0)),
+            max(0.01, 1 - task.objective.discount),
         )
 
     def add(self, function: Linear, step: Transition, row: int, column: int, next_row: int, next_column: int) -> None:
@@ -91,10 +94,8 @@ class Process(NamedTuple):
             self.equations.add(function, step, row, column, next_row, next_column)
             add_outer(self.gram, function, row, column, row, column, 1.0)
             if not step.terminated:
-                add_outer(
-                    self.ahead, function, next_row, next_column, next_row, next_column, self.equations.discount**2
-                )
-                add_scaled(self.paid_ahead, function, next_row, next_column, self.equations.discount * step.reward)
+                add_outer(self.ahead, function, next_row, next_column, next_row, next_column, step.discount**2)
+                add_scaled(self.paid_ahead, function, next_row, next_column, step.discount * step.reward)
             self.sums[0] += 1
             self.sums[1] += step.reward**2
 
@@ -134,7 +135,7 @@ class Process(NamedTuple):
             seen = linalg.solve_triangular(
                 linalg.cholesky(gram + _JITTER * gram.trace() * np.eye(len(used)), lower=True), seen, lower=True
             )
-        scale = self.stated[0] or 10 * self.typical() / max(0.01, 1 - self.equations.discount)
+        scale = self.stated[0] or 10 * self.typical() / self.ending_rate
         root = None
         if len(self.correlation):
             one = linalg.cholesky(self.correlation + _JITTER * np.eye(len(self.correlation)), lower=True)
@@ -155,10 +156,10 @@ class Process(NamedTuple):
         return dataclasses.replace(kept, values=found.values) if len(self.correlation) and found.q is None else kept
 
     def uncertainty(self, function: Linear, task: Task) -> Uncertainty | None:
-        if isinstance(task.observations, Box):
+        if not (states := estimates.listed_states(task)):
             return None
         (mean, factor), size = self.posterior(function), function.features.size
-        basis = estimates.feature_matrix(function, np.arange(task.observations.size))
+        basis = feature_matrix(function, np.arange(states.size))
         by_column = [(basis @ mean[i : i + size], basis @ factor[i : i + size]) for i in range(0, len(mean), size)]
         values = np.stack([value for value, _ in by_column], 1)
         deviation = np.stack([np.linalg.norm(spread, axis=1) for _, spread in by_column], 1)
@@ -182,7 +183,7 @@ class GPTD(NamedTuple):
     @classmethod
     def build(cls, task: Task, feature_options: FeatureOptions, kernel_options: KernelOptions) -> "GPTD":
         v = linear_for(task, feature_options, 1, 100)
-        return cls(chooser_for(task.policy), v, Process.of(v, task, kernel_options))
+        return cls(task.followed(), v, Process.of(v, task, kernel_options))
 
     def uncertainty(self, task: Task) -> Uncertainty | None:
         return self.equations.uncertainty(self.v, task)
@@ -234,7 +235,7 @@ class GPSarsa(NamedTuple):
         self.process.solve(self.q)
 
     def estimate(self, task: Task) -> Estimate:
-        return self.process.estimate(estimates.of_action_values(self.q, task), self.q)
+        return self.process.estimate(estimates.estimate_from_q(self.q, task), self.q)
 
     def uncertainty(self, task: Task) -> Uncertainty | None:
         return self.process.uncertainty(self.q, task)

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Estimate, Task, Transition, Uncertainty, learner
+from bellmesh.agents.contract import Estimate, Task, Transition, Uncertainty, learner
 from bellmesh.agents.learners.bayesian import credible
 from bellmesh.agents.learners.bayesian.psrl import EVERY_OBJECTIVE, TOLERANCE
 from bellmesh.agents.learners.bayesian.sampled_model import Replanner, SampledModel
 from bellmesh.agents.parts.estimated_model import solution_of
-from bellmesh.agents.parts.exploration import Exploring
+from bellmesh.agents.parts.exploring import Exploring
 from bellmesh.agents.planning.problem import Problem
 from bellmesh.agents.state import Kept, Scratch, Summed
 from bellmesh.core.arrays import Seeds

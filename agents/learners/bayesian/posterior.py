@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Task, Transition
+from bellmesh.agents.contract import Task, Transition
 from bellmesh.agents.learners.bayesian.prior import Expected, PriorOptions
 from bellmesh.agents.learners.bayesian.sampled_model import SampledModel
 from bellmesh.agents.parts.budget import RewardRange

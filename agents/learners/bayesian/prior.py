@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Task
+from bellmesh.agents.contract import Task
 from bellmesh.agents.state import Scratch, part
 from bellmesh.core.arrays import Array, read_only
 from bellmesh.core.errors import InputError

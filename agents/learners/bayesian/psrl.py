@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
-from bellmesh.agents.contract.learner import Estimate, Needs, Task, Transition, Uncertainty, learner
+from bellmesh.agents.contract import Estimate, Needs, Task, Transition, Uncertainty, learner
 from bellmesh.agents.learners.bayesian import credible
 from bellmesh.agents.learners.bayesian.posterior import Posterior
 from bellmesh.agents.learners.bayesian.prior import PriorOptions
 from bellmesh.agents.learners.bayesian.sampled_model import Replanner, SampledModel
 from bellmesh.agents.parts.estimated_model import solution_of
-from bellmesh.agents.parts.exploration import Exploring
+from bellmesh.agents.parts.exploring import Exploring
 from bellmesh.core.options import in_range
 from bellmesh.core.streams import Stream
 

@@ -5,11 +5,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Estimate, Needs, Task, Transition, Uncertainty, learner
+from bellmesh.agents.contract import Estimate, Needs, Task, Transition, Uncertainty, learner
 from bellmesh.agents.functions.table import Stepping
 from bellmesh.agents.learners.bayesian import credible
 from bellmesh.agents.learners.bayesian.gaussians import Gaussians
-from bellmesh.agents.parts.exploration import Exploring, best_action
+from bellmesh.agents.parts.exploring import Exploring
+from bellmesh.agents.parts.selection import best_action
 from bellmesh.agents.state import Scratch
 from bellmesh.core.jit.kernels import kernel
 from bellmesh.core.streams import Stream

@@ -4,7 +4,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Task, Transition
+from bellmesh.agents.contract import Task, Transition
 from bellmesh.agents.parts.budget import Budget
 from bellmesh.agents.state import GROWS, Kept, Scratch, part
 from bellmesh.core.arrays import Floats, signed, unsigned

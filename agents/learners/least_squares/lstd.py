@@ -4,15 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Estimate, Needs, Task, Transition, learner
+from bellmesh.agents.contract import Estimate, Needs, Task, Transition, learner
 from bellmesh.agents.functions.bases import OneHot
 from bellmesh.agents.functions.features import FeatureOptions
 from bellmesh.agents.functions.linear import Linear, function_of
-from bellmesh.agents.functions.scaling import dimensions
 from bellmesh.agents.functions.step_size import FunctionStepSize
 from bellmesh.agents.learners import estimates
-from bellmesh.agents.parts.exploration import Exploring, best_action
-from bellmesh.agents.policies.forms import chooser_for
+from bellmesh.agents.parts.exploring import Exploring
+from bellmesh.agents.parts.selection import best_action
 from bellmesh.agents.state import Summed, part
 from bellmesh.core.arrays import Floats, unsigned
 from bellmesh.core.errors import InputError
@@ -35,18 +34,17 @@ class Equations(NamedTuple):
     vector: Summed
     activity: Summed
     """The sum of each feature's square."""
-    discount: float
 
     @classmethod
-    def of(cls, function: Linear, task: Task) -> "Equations":
+    def of(cls, function: Linear) -> "Equations":
         size = len(function.weights)
-        return cls(np.zeros((size, size)), np.zeros(size), np.zeros(size), task.objective.discount)
+        return cls(np.zeros((size, size)), np.zeros(size), np.zeros(size))
 
     def add(self, function: Linear, step: Transition, row: int, column: int, next_row: int, next_column: int) -> None:
         if function.features.scaler.is_ready():
             add_outer(self.matrix, function, row, column, row, column, 1.0)
             if not step.terminated:
-                add_outer(self.matrix, function, row, column, next_row, next_column, -self.discount)
+                add_outer(self.matrix, function, row, column, next_row, next_column, -step.discount)
             add_scaled(self.vector, function, row, column, step.reward)
             index, value = function.features.active[row], function.features.value[row]
             for i in range(len(index)):
@@ -78,7 +76,7 @@ class Equations(NamedTuple):
 
 
 def linear_for(task: Task, feature_options: FeatureOptions, columns: int, budget: int) -> Linear:
-    usual = "fourier" if 2 ** dimensions(task.observations) <= budget else "linear"
+    usual = "fourier" if 2**task.observations.dimensions <= budget else "linear"
     features = feature_options.build(task.observations, task.lanes, usual, budget)
     if feature_options.features == "network" or features.size * columns > MOST_WEIGHTS:
         raise InputError(
@@ -133,7 +131,7 @@ class Evaluating:
     def estimate(self: Any, task: Task) -> Estimate:
         v = self.v._replace(weights=self.v.weights.copy())
         self.equations.solve(v)
-        return self.equations.estimate(estimates.of_values(v, task), v)  # type: ignore[no-any-return]
+        return self.equations.estimate(estimates.estimate_from_v(v, task), v)  # type: ignore[no-any-return]
 
 
 PASSIVE = Needs(passive=True, continuous_observations=True, actions="any", longest_round=2**20)
@@ -151,7 +149,7 @@ class LSTD(NamedTuple):
     @classmethod
     def build(cls, task: Task, feature_options: FeatureOptions) -> "LSTD":
         v = linear_for(task, feature_options, 1, 100)
-        return cls(chooser_for(task.policy), v, Equations.of(v, task))
+        return cls(task.followed(), v, Equations.of(v))
 
 
 @learner(needs=CONTROL)
@@ -170,7 +168,7 @@ class LSPI(NamedTuple):
     def build(cls, task: Task, exploring: Exploring, feature_options: FeatureOptions, keep: float = 0.8) -> "LSPI":
         in_range("keep", keep, 0, 1)
         q = linear_for(task, feature_options, task.choices, 100)
-        return cls(q, Equations.of(q, task), exploring.rule(task, feature_options=feature_options), float(keep))
+        return cls(q, Equations.of(q), exploring.rule(task, feature_options=feature_options), float(keep))
 
     def act(self, lane: int, state: Any, legal: Any, rng: Stream) -> Any:
         return self.explore.choose(state, self.q.values[self.q.locate(lane, state)], legal, rng)
@@ -186,4 +184,4 @@ class LSPI(NamedTuple):
         self.equations.fade(self.keep)
 
     def estimate(self, task: Task) -> Estimate:
-        return self.equations.estimate(estimates.of_action_values(self.q, task), self.q)
+        return self.equations.estimate(estimates.estimate_from_q(self.q, task), self.q)

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Estimate, Needs, Task, Transition, learner
+from bellmesh.agents.contract import Estimate, Needs, Task, Transition, learner
 from bellmesh.agents.parts.budget import Budget
 from bellmesh.agents.parts.counts import ACTION, NONE, SAME_TARGET, STATE, Counts
 from bellmesh.agents.parts.directed_exploration import DirectedExploration
-from bellmesh.agents.parts.exploration import Exploring
+from bellmesh.agents.parts.exploring import Exploring
 from bellmesh.agents.parts.queue import Queue
 from bellmesh.agents.state import Averaged, Derived, Kept
 from bellmesh.core.arrays import signed, small
@@ -45,8 +45,7 @@ class ADP(NamedTuple):
     credit: Kept
     budget: Budget
     explore: Any
-    seeker: DirectedExploration
-    discount: float
+    directed: DirectedExploration
     tries: float
     planning: float
 
@@ -76,8 +75,7 @@ class ADP(NamedTuple):
             credit=np.zeros(1),
             budget=Budget.of(task),
             explore=exploring.rule(task, usual=0.3 if task.mode == "offline" else 0.05),
-            seeker=DirectedExploration.of(states * seek),
-            discount=min(task.objective.discount, _HIGHEST_DISCOUNT),
+            directed=DirectedExploration.of(states * seek),
             tries=float(max(1, tries)),
             planning=float(planning),
         )
@@ -85,7 +83,7 @@ class ADP(NamedTuple):
     def act(self, lane: int, state: int, legal: Any, rng: Stream) -> tuple[int, float]:
         if self.counts.note_legal(state, legal):
             self.revalue(state)
-        advice = self.seeker.advise(self.counts, state, legal)
+        advice = self.directed.advise(self.counts, state, legal)
         return self.explore.choose(state, self.hoped[state], legal, rng) if advice == NONE else (advice, 1.0)
 
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
@@ -93,7 +91,7 @@ class ADP(NamedTuple):
         self.budget.start()
         self.explore.observe(step)
         visits = self.counts.visits[state, action] + 1
-        outcome = step.reward + self.discount * self.passed[self.counts.record(step)]
+        outcome = step.reward + min(step.discount, _HIGHEST_DISCOUNT) * self.passed[self.counts.record(step)]
         self.q[state, action] += (outcome - self.q[state, action]) / visits
         if self.scale_to(step.reward):
             for other in range(len(self.q)):
@@ -106,9 +104,9 @@ class ADP(NamedTuple):
     def scale_to(self, reward: float) -> bool:
         """Keep the hope above what a reward of this size would be worth for ever. Returns whether it had to rise."""
         self.levels[_LARGEST] = max(self.levels[_LARGEST], abs(reward))
-        if abs(reward) <= self.levels[_HOPE] * (1 - self.discount):
+        if abs(reward) <= self.levels[_HOPE] * (1 - min(self.counts.discount, _HIGHEST_DISCOUNT)):
             return False
-        self.levels[_HOPE] = 2 * abs(reward) / (1 - self.discount)
+        self.levels[_HOPE] = 2 * abs(reward) / (1 - min(self.counts.discount, _HIGHEST_DISCOUNT))
         return True
 
     def revalue(self, state: int) -> float:
@@ -132,7 +130,7 @@ class ADP(NamedTuple):
         for action in range(self.q.shape[1]):
             best = max(best, self.hoped[state, action])
         self.passed[state] = best if best > -np.inf else self.levels[_HOPE]
-        rise = self.discount * (self.passed[state] - before)
+        rise = min(self.counts.discount, _HIGHEST_DISCOUNT) * (self.passed[state] - before)
         edge, work = counts.of_target[state], 1
         while edge != NONE:
             source, action = small(counts.edges[edge, STATE]), small(counts.edges[edge, ACTION])
@@ -140,12 +138,6 @@ class ADP(NamedTuple):
             self.revalue(signed(source))
             edge, work = counts.edges[edge, SAME_TARGET], work + 1
         return work
-
-    def has_room(self, steps: int) -> bool:
-        return self.counts.has_room(steps)
-
-    def grown(self, steps: int) -> "ADP":
-        return self._replace(counts=self.counts.grown(steps))
 
     def rebuild(self) -> None:
         _rebuild(self)
@@ -162,7 +154,9 @@ def _rebuild(adp: ADP) -> None:
         for action in range(actions):
             if counts.visits[state, action] > 0:
                 reward = counts.reward[state, action] / counts.visits[state, action]
-                adp.q[state, action] = reward + adp.discount * counts.expected(state, action, adp.passed)
+                adp.q[state, action] = reward + min(counts.discount, _HIGHEST_DISCOUNT) * counts.expected(
+                    state, action, adp.passed
+                )
                 adp.scale_to(reward)
     for state in range(states):
         adp.revalue(state)

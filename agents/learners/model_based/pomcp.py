@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Estimate, Needs, Task, Transition, learner
+from bellmesh.agents.contract import Estimate, Needs, Task, Traits, Transition, learner
 from bellmesh.agents.parts.budget import Budget
 from bellmesh.agents.parts.filters.particles import Exact, OwnSimulator, Particles
 from bellmesh.agents.parts.mcts import Tree
@@ -87,6 +87,9 @@ class POMCP(NamedTuple):
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
         if step.imposed:
             self.last[lane] = step.action
+
+    def traits(self, task: Task) -> Traits:
+        return Traits(tabular=False)
 
     def estimate(self, task: Task) -> Estimate:
         return Estimate(None)

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Estimate, Needs, Task, Transition, learner
+from bellmesh.agents.contract import Estimate, Needs, Task, Transition, learner
 from bellmesh.agents.parts.budget import Budget, RewardRange
 from bellmesh.agents.parts.counts import Counts
-from bellmesh.agents.parts.exploration import Exploring
+from bellmesh.agents.parts.exploring import Exploring
 from bellmesh.agents.state import Derived, Kept
 from bellmesh.core.errors import InputError
 from bellmesh.core.jit.kernels import kernel
@@ -36,7 +36,6 @@ class UCBVI(NamedTuple):
     """The states and steps still to plan, the episodes since the last plan began, and the plans so far."""
     budget: Budget
     explore: Any
-    discount: float
     width: float
     replan: int
 
@@ -59,7 +58,6 @@ class UCBVI(NamedTuple):
             progress=np.zeros(3, np.int64),
             budget=Budget.of(task),
             explore=exploring.greedy_unless_stated().rule(task),
-            discount=task.objective.discount,
             width=float(width),
             replan=replan * (task.lanes if task.mode == "offline" else 1),
         )
@@ -100,19 +98,13 @@ class UCBVI(NamedTuple):
                 value, visits = ceiling, counts.visits[state, action]
                 if visits > 0:
                     bonus = scale * (doubt * math.sqrt(visits) + doubt**2 * (horizon - step))
-                    future = self.discount * counts.expected(state, action, self.v[step + 1])
+                    future = counts.discount * counts.expected(state, action, self.v[step + 1])
                     value = min(ceiling, (counts.reward[state, action] + bonus) / visits + future)
                 self.q[step, state, action] = value
                 best = max(best, value if counts.is_open(state, action) else -np.inf)
             self.v[step, state] = best if best > -np.inf else ceiling
             step, state = (step, state - 1) if state else (step - 1, states - 1)
         self.progress[_CURSOR] = step * states + state + 1
-
-    def has_room(self, steps: int) -> bool:
-        return self.counts.has_room(steps)
-
-    def grown(self, steps: int) -> "UCBVI":
-        return self._replace(counts=self.counts.grown(steps))
 
     def rebuild(self) -> None:
         """Each worker has planned on its own counts. They all go on from a plan on the merged ones."""

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Estimate, Needs, Task, Transition, learner
+from bellmesh.agents.contract import Estimate, Needs, Task, Transition, learner
 from bellmesh.agents.parts.budget import Budget, RewardRange
 from bellmesh.agents.parts.counts import NONE, SAME_PAIR, TARGET, Counts
-from bellmesh.agents.parts.exploration import Exploring
+from bellmesh.agents.parts.exploring import Exploring
 from bellmesh.agents.state import Averaged, Derived, Kept, Summed
 from bellmesh.core.errors import InputError
 from bellmesh.core.jit.kernels import kernel
@@ -123,12 +123,6 @@ class UCRL2(NamedTuple):
             value -= worst * min(mass, movable)
             movable, floor = movable - mass, worst
         return float(value)
-
-    def has_room(self, steps: int) -> bool:
-        return self.counts.has_room(steps)
-
-    def grown(self, steps: int) -> "UCRL2":
-        return self._replace(counts=self.counts.grown(steps))
 
     def rebuild(self) -> None:
         if self.steps[0]:

@@ -4,11 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Estimate, Needs, Task, Transition, learner
+from bellmesh.agents.contract import ActionTable, Estimate, Needs, Task, Transition, learner
 from bellmesh.agents.parts.counts import Counts
-from bellmesh.agents.planning.action_table import ActionTable
 from bellmesh.agents.planning.planner import evaluate
-from bellmesh.agents.policies.forms import chooser_for
 from bellmesh.core.streams import Stream
 
 
@@ -21,19 +19,13 @@ class PassiveADP(NamedTuple):
 
     @classmethod
     def build(cls, task: Task, memory: float | None = None) -> "PassiveADP":
-        return cls(chooser_for(task.policy), Counts.of(task, memory))
+        return cls(task.followed(), Counts.of(task, memory))
 
     def act(self, lane: int, state: int, legal: Any, rng: Stream) -> Any:
         return self.policy.choose(state, 0, legal, rng)
 
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
         self.counts.record(step)
-
-    def has_room(self, steps: int) -> bool:
-        return self.counts.has_room(steps)
-
-    def grown(self, steps: int) -> "PassiveADP":
-        return self._replace(counts=self.counts.grown(steps))
 
     def estimate(self, task: Task) -> Estimate:
         visits = self.counts.visits.sum(axis=1)

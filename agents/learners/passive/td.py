@@ -2,13 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from bellmesh.agents.contract.learner import Estimate, Needs, Task, Transition, learner, target
+from bellmesh.agents.contract import Estimate, Needs, Task, Transition, learner
 from bellmesh.agents.functions.features import FeatureOptions
-from bellmesh.agents.functions.linear import values_for
+from bellmesh.agents.functions.linear import value_function
 from bellmesh.agents.functions.table import Stepping
 from bellmesh.agents.functions.traces import traces_for
 from bellmesh.agents.learners import estimates
-from bellmesh.agents.policies.forms import chooser_for
 from bellmesh.core.streams import Stream
 
 
@@ -19,12 +18,11 @@ class TD(NamedTuple):
     policy: Any
     v: Any
     traces: Any
-    discount: float
 
     @classmethod
     def build(cls, task: Task, stepping: Stepping, feature_options: FeatureOptions, trace: float | None = None) -> "TD":
-        v = values_for(task, feature_options, stepping, 1)
-        return cls(chooser_for(task.policy), v, traces_for(task, trace, v), task.objective.discount)
+        v = value_function(task, feature_options, stepping, 1)
+        return cls(task.followed(), v, traces_for(task, trace, v))
 
     def begin(self, lane: int) -> None:
         self.traces.clear(lane)
@@ -35,9 +33,9 @@ class TD(NamedTuple):
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
         self.v.note(step)
         future = self.v.values[self.v.locate(lane, step.next_state), 0]
-        self.traces.update(self.v, lane, step.state, 0, target(step, self.discount, future))
+        self.traces.update(self.v, lane, step.state, 0, step.target(future), step.discount)
         if step.terminated | step.truncated:
             self.traces.finish(self.v, lane)
 
     def estimate(self, task: Task) -> Estimate:
-        return estimates.of_values(self.v, task)
+        return estimates.estimate_from_v(self.v, task)

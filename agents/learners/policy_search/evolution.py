@@ -7,19 +7,16 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Estimate, Needs, Task, Transition, learner
+from bellmesh.agents.contract import Estimate, Needs, Task, Traits, Transition, learner
 from bellmesh.agents.functions.features import FeatureOptions
 from bellmesh.agents.functions.linear import function_of
 from bellmesh.agents.functions.step_size import FunctionStepSize
 from bellmesh.agents.learners import estimates
-from bellmesh.agents.parts.exploration import best_action
-from bellmesh.agents.policies.actors import Actuator, Asker
-from bellmesh.agents.policies.function import Controller
+from bellmesh.agents.policies.actors import PythonChooser, picker_for
 from bellmesh.agents.state import Kept, Scratch, Summed, part
 from bellmesh.core.arrays import Floats
 from bellmesh.core.errors import InputError
 from bellmesh.core.options import in_range
-from bellmesh.core.spaces import Box
 from bellmesh.core.streams import Stream
 
 _CANDIDATE, _GENERATION, _AGE = range(3)
@@ -33,14 +30,6 @@ _NEEDS = Needs(
     whole_episodes=True,
     lanes=1,
 )
-
-
-@part
-class _Best(NamedTuple):
-    unused: int = 0
-
-    def pick(self, outputs: Floats, legal: Any) -> tuple[int, float]:
-        return best_action(outputs, legal), 1.0
 
 
 @part
@@ -62,14 +51,16 @@ class _Weights(NamedTuple):
         return self.picker.pick(self.function.values[row], legal)
 
     def estimate(self, mean: Floats, task: Task) -> Estimate:
-        return estimates.of_actor(self.function._replace(weights=mean[: len(self.function.weights)].copy()), None, task)
+        return estimates.estimate_from_actor(
+            self.function._replace(weights=mean[: len(self.function.weights)].copy()), None, task
+        )
 
 
 @part
 class _Parameters(NamedTuple):
     """A candidate is the parameters of a user's rule."""
 
-    asker: Asker
+    asker: PythonChooser
     point: Scratch
 
     @classmethod
@@ -81,7 +72,9 @@ class _Parameters(NamedTuple):
             return task.tuning.rule(point, task.observations, task.actions)
 
         return cls(
-            Asker.of(lambda state, step: rule(point.tobytes()).ask(state, step), task.observations, task.actions),
+            PythonChooser.of(
+                lambda state, step: rule(point.tobytes()).advice(state, step, ()), task.observations, task.actions
+            ),
             point[:],
         )
 
@@ -98,11 +91,7 @@ class _Parameters(NamedTuple):
 
     def estimate(self, mean: Floats, task: Task) -> Estimate:
         found = {"parameters": task.tuning.parameters(mean)}
-        return Estimate(
-            None,
-            controller=Controller({"kind": "rule", **found}, {}, task.observations, task.actions, task.tuning.code),
-            details=found,
-        )
+        return Estimate(None, policy=task.tuning.rule(mean, task.observations, task.actions), details=found)
 
 
 @learner(needs=_NEEDS)
@@ -120,7 +109,6 @@ class Evolution(NamedTuple):
     earned: Kept
     """Each lane's return so far, and the weight of its next reward."""
     episodes: int
-    discount: float
 
     @classmethod
     def build(
@@ -143,7 +131,7 @@ class Evolution(NamedTuple):
         else:
             features = feature_options.build(task.observations, task.lanes, "linear", 100)
             function = function_of(features, task.choices, FunctionStepSize.fixed(task), task.seed)
-            policy = _Weights(function, Actuator.of(task.actions) if isinstance(task.actions, Box) else _Best())
+            policy = _Weights(function, picker_for(task.actions))
             mean = function.weights
         population = 8 + 6 * round(math.log(len(mean) + 1)) if population is None else population
         in_range("population", population, 4)
@@ -153,7 +141,7 @@ class Evolution(NamedTuple):
             )
         strategy = Strategy.of(mean, sigma, population, method, task.seed)
         lanes = np.zeros((task.lanes, 3), np.int64), np.zeros((task.lanes, 2))
-        return cls(policy, strategy, np.zeros((len(strategy.samples), 3)), *lanes, episodes, task.objective.discount)
+        return cls(policy, strategy, np.zeros((len(strategy.samples), 3)), *lanes, episodes)
 
     def begin(self, lane: int) -> None:
         self.lanes[lane, _CANDIDATE] = -1
@@ -183,7 +171,7 @@ class Evolution(NamedTuple):
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
         self.policy.note(step)
         self.earned[lane, 0] += self.earned[lane, 1] * step.reward
-        self.earned[lane, 1] *= self.discount
+        self.earned[lane, 1] *= step.discount
         if step.imposed:  # The episode's return is no longer the candidate's own.
             self.lanes[lane, _GENERATION] = -1
         candidate = self.lanes[lane, _CANDIDATE]
@@ -194,6 +182,9 @@ class Evolution(NamedTuple):
         ):
             self.tries[candidate, _ENDED] += 1
             self.tries[candidate, _TOTAL] += self.earned[lane, 0]
+
+    def traits(self, task: Task) -> Traits:
+        return Traits(tabular=False)
 
     def settle(self) -> None:
         """Later generations get more episodes, since their candidates differ less."""

@@ -5,15 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Estimate, Needs, Task, Transition, learner, target
+from bellmesh.agents.contract import Estimate, Needs, Task, Transition, learner
 from bellmesh.agents.functions.features import FeatureOptions
-from bellmesh.agents.functions.linear import values_for
+from bellmesh.agents.functions.linear import value_function
 from bellmesh.agents.functions.table import Stepping, Table
 from bellmesh.agents.functions.traces import traces_for
 from bellmesh.agents.learners import estimates
 from bellmesh.agents.learners.td.gaussian_actor import ActorOptions, GaussianActorCritic
-from bellmesh.agents.parts.exploration import Exploring
-from bellmesh.core.spaces import Box
+from bellmesh.agents.parts.exploring import Exploring
 from bellmesh.core.streams import Stream
 
 
@@ -29,7 +28,6 @@ class ActorCritic(NamedTuple):
     actor: Any
     traces: Any
     explore: Any
-    discount: float
 
     @classmethod
     def build(
@@ -41,17 +39,17 @@ class ActorCritic(NamedTuple):
         actor_options: ActorOptions,
         trace: float | None = None,
     ) -> Any:
-        if isinstance(task.actions, Box):
+        if task.actions.is_continuous:
             return GaussianActorCritic.build(task, stepping, feature_options, actor_options, trace)
-        critic = values_for(task, feature_options, stepping, 1, exploring.optimism)
+        critic = value_function(task, feature_options, stepping, 1, exploring.optimism)
         # Preferences do not build on themselves, as values do, so their step size can fall sooner and average more.
         sooner = stepping.halving(task) ** 0.5 if isinstance(critic, Table) else stepping.step_halving
         own = dataclasses.replace(
             stepping, step_halving=sooner, step_size=actor_options.actor_step_size or stepping.step_size
         )
         rule = exploring.rule(task, on_policy=True, default="softmax", feature_options=feature_options)
-        actor = values_for(task, feature_options, own, task.choices)
-        return cls(critic, actor, traces_for(task, trace, critic), rule, task.objective.discount)
+        actor = value_function(task, feature_options, own, task.choices)
+        return cls(critic, actor, traces_for(task, trace, critic), rule)
 
     def begin(self, lane: int) -> None:
         self.traces.clear(lane)
@@ -63,17 +61,17 @@ class ActorCritic(NamedTuple):
         self.critic.note(step)
         self.actor.note(step)
         value = self.critic.values[self.critic.locate(lane, step.state), 0]
-        goal = target(step, self.discount, self.critic.values[self.critic.locate(lane, step.next_state), 0])
+        goal = step.target(self.critic.values[self.critic.locate(lane, step.next_state), 0])
         self.actor.update(self.actor.locate(lane, step.state), step.action, goal - value)
         if not step.imposed:
-            self.traces.update(self.critic, lane, step.state, 0, goal)
+            self.traces.update(self.critic, lane, step.state, 0, goal, step.discount)
         if step.terminated | step.truncated:
             self.traces.finish(self.critic, lane)
         self.explore.observe(step)
 
     def estimate(self, task: Task) -> Estimate:
         if not isinstance(self.actor, Table):
-            return estimates.of_actor(self.actor, self.critic, task)
+            return estimates.estimate_from_actor(self.actor, self.critic, task)
         found = Estimate.greedy(self.critic.values + self.actor.values, self.actor.visits)
         return dataclasses.replace(
             found, values=np.where(self.critic.visits[:, 0] > 0, self.critic.values[:, 0], np.asarray(found.values))

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Estimate, Needs, Task, Transition, learner, target
+from bellmesh.agents.contract import Estimate, Needs, Task, Transition, learner
 from bellmesh.agents.functions.features import FeatureOptions
-from bellmesh.agents.functions.linear import function_of, values_for
+from bellmesh.agents.functions.linear import function_of, value_function
 from bellmesh.agents.functions.step_size import FunctionStepSize
 from bellmesh.agents.functions.table import Stepping
 from bellmesh.agents.functions.traces import traces_for
@@ -17,7 +17,6 @@ from bellmesh.agents.policies.actors import Actuator
 from bellmesh.agents.state import Averaged, Summed, part
 from bellmesh.core.jit.intrinsics import read
 from bellmesh.core.options import in_range
-from bellmesh.core.spaces import Box
 from bellmesh.core.streams import Stream
 
 _STEP_SIZE = 0.15
@@ -45,12 +44,11 @@ class GaussianActor(NamedTuple):
 
     @classmethod
     def of(cls, task: Task, feature_options: FeatureOptions, actor_options: ActorOptions) -> "GaussianActor":
-        assert isinstance(task.actions, Box)
         step_size = _STEP_SIZE if actor_options.actor_step_size is None else actor_options.actor_step_size
         in_range("actor_step_size", step_size, 1e-12, 1)
         in_range("noise", actor_options.noise, 1e-9)
-        features, pace = feature_options.build(task.observations, task.lanes), FunctionStepSize.fixed(task, step_size)
-        mean = function_of(features, task.choices, pace, task.seed + 1)
+        features, rate = feature_options.build(task.observations, task.lanes), FunctionStepSize.fixed(task, step_size)
+        mean = function_of(features, task.choices, rate, task.seed + 1)
         return cls(mean, Actuator.of(task.actions), np.zeros(1), np.zeros(1), float(actor_options.noise))
 
     def choose(self, lane: int, state: Any, rng: Stream) -> tuple[Any, float]:
@@ -87,28 +85,23 @@ class _Critic:
     def learn(self: Any, lane: int, step: Transition, rng: Stream) -> None:
         self.critic.note(step)
         value = self.critic.values[self.critic.locate(lane, step.state), 0]
-        goal = target(step, self.discount, self.critic.values[self.critic.locate(lane, step.next_state), 0])
+        goal = step.target(self.critic.values[self.critic.locate(lane, step.next_state), 0])
         times = self.times(self.actor.surprise(step, goal - value))
         if times:
             self.actor.move(lane, step, times)
-        self.traces.update(self.critic, lane, step.state, 0, goal)
+        self.traces.update(self.critic, lane, step.state, 0, goal, step.discount)
         if step.terminated | step.truncated:
             self.traces.finish(self.critic, lane)
 
     def estimate(self: Any, task: Task) -> Estimate:
-        return estimates.of_actor(self.actor.mean, self.critic, task)
+        return estimates.estimate_from_actor(self.actor.mean, self.critic, task)
 
 
 def parts_for(
     task: Task, stepping: Stepping, feature_options: FeatureOptions, actor_options: ActorOptions, trace: float | None
 ) -> Any:
-    critic = values_for(task, feature_options, stepping, 1)
-    return (
-        GaussianActor.of(task, feature_options, actor_options),
-        critic,
-        traces_for(task, trace, critic),
-        task.objective.discount,
-    )
+    critic = value_function(task, feature_options, stepping, 1)
+    return (GaussianActor.of(task, feature_options, actor_options), critic, traces_for(task, trace, critic))
 
 
 _CONTINUOUS = Needs(continuous_observations=True, actions="continuous")
@@ -121,7 +114,6 @@ class GaussianActorCritic(NamedTuple):
     actor: GaussianActor
     critic: Any
     traces: Any
-    discount: float
 
     @classmethod
     def build(
@@ -148,7 +140,6 @@ class CACLA(NamedTuple):
     actor: GaussianActor
     critic: Any
     traces: Any
-    discount: float
     scaled: bool
 
     @classmethod

@@ -4,12 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract.learner import Estimate, Needs, Task, Transition, learner, target
+from bellmesh.agents.contract import Estimate, Needs, Task, Transition, learner
 from bellmesh.agents.functions.features import FeatureOptions
-from bellmesh.agents.functions.linear import values_for
+from bellmesh.agents.functions.linear import value_function
 from bellmesh.agents.functions.table import Stepping, Table
 from bellmesh.agents.learners import estimates
-from bellmesh.agents.parts.exploration import Exploring, best_action, best_value
+from bellmesh.agents.parts.exploring import Exploring
+from bellmesh.agents.parts.selection import best_action, best_value
 from bellmesh.agents.state import Scratch
 from bellmesh.core.streams import Stream
 
@@ -20,14 +21,13 @@ class QLearning(NamedTuple):
 
     q: Any
     explore: Any
-    discount: float
 
     @classmethod
     def build(
         cls, task: Task, exploring: Exploring, stepping: Stepping, feature_options: FeatureOptions
     ) -> "QLearning":
-        q = values_for(task, feature_options, stepping, task.choices, exploring.optimism)
-        return cls(q, exploring.rule(task, feature_options=feature_options), task.objective.discount)
+        q = value_function(task, feature_options, stepping, task.choices, exploring.optimism)
+        return cls(q, exploring.rule(task, feature_options=feature_options))
 
     def act(self, lane: int, state: Any, legal: Any, rng: Stream) -> Any:
         return self.explore.choose(state, self.q.values[self.q.locate(lane, state)], legal, rng)
@@ -36,11 +36,11 @@ class QLearning(NamedTuple):
         self.q.note(step)
         row = self.q.locate(lane, step.state)
         future = best_value(self.q.values[self.q.locate(lane, step.next_state)], step.next_legal)
-        self.q.update(row, step.action, target(step, self.discount, future))
+        self.q.update(row, step.action, step.target(future))
         self.explore.observe(step)
 
     def estimate(self, task: Task) -> Estimate:
-        return estimates.of_action_values(self.q, task)
+        return estimates.estimate_from_q(self.q, task)
 
 
 @learner
@@ -51,13 +51,12 @@ class DoubleQ(NamedTuple):
     """Rows 2s and 2s + 1 are the two tables' values of state s."""
     mean: Scratch
     explore: Any
-    discount: float
 
     @classmethod
     def build(cls, task: Task, exploring: Exploring, stepping: Stepping) -> "DoubleQ":
         states, actions = task.shape
         q = Table.of(task, stepping, (2 * states, actions), exploring.optimism)
-        return cls(q, np.zeros(actions), exploring.rule(task), task.objective.discount)
+        return cls(q, np.zeros(actions), exploring.rule(task))
 
     def act(self, lane: int, state: int, legal: Any, rng: Stream) -> Any:
         for action in range(len(legal)):
@@ -68,7 +67,7 @@ class DoubleQ(NamedTuple):
         side = rng.below(2)
         chosen = best_action(self.q.values[2 * step.next_state + side], step.next_legal)
         future = self.q.values[2 * step.next_state + 1 - side, chosen]
-        self.q.update(2 * step.state + side, step.action, target(step, self.discount, future))
+        self.q.update(2 * step.state + side, step.action, step.target(future))
         self.explore.observe(step)
 
     def estimate(self, task: Task) -> Estimate:

@@ -4,9 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bellmesh.agents.contract import Filter
 from bellmesh.agents.planning.pomdp.dynamics import Dynamics
 from bellmesh.agents.state import Kept, Scratch, part
+from bellmesh.core.errors import InputError
+from bellmesh.core.spaces import Box, Space
 from bellmesh.envs.models.pomdp import POMDP
+
+_MOST_ENTRIES = 2**28
 
 
 @part
@@ -39,3 +44,10 @@ class Beliefs(NamedTuple):
                 self.work[:] = 1 / len(self.work)
         for state in range(len(self.work)):
             self.views[row, state] = self.work[state]
+
+
+def belief_filter(pomdp: POMDP, rows: int) -> tuple[Filter, Space]:
+    """A filter with that many rows, and the space of its views."""
+    if rows * (states := pomdp.mdp.states.size) > _MOST_ENTRIES:
+        raise InputError(f"There is no room for {rows:,} beliefs over {states:,} states. Allow fewer episodes at once.")
+    return Beliefs.of(pomdp, rows), Box(np.zeros(states), np.ones(states))

@@ -1,0 +1,27 @@
+"""Which filter a learner or a policy sees its episodes through."""
+
+from typing import Literal, TypeAlias
+
+from bellmesh.agents.contract import Filter, Task
+from bellmesh.agents.parts.filters.belief import belief_filter
+from bellmesh.agents.parts.filters.history import history_filter
+from bellmesh.core.errors import InputError
+from bellmesh.core.spaces import Space
+from bellmesh.envs.models.pomdp import POMDP
+
+Memory: TypeAlias = int | Literal["belief"]
+"""The length of a history, or a belief."""
+
+
+def filter_for(memory: Memory, observations: Space, actions: Space, known: object, rows: int) -> tuple[Filter, Space]:
+    """The filter, with that many rows, and the space of its views. A belief needs the POMDP to be `known`."""
+    if memory != "belief":
+        return history_filter(memory, observations, actions, rows)
+    if not isinstance(known, POMDP):
+        raise InputError("features=belief needs a POMDP whose model is known. Try history=2.")
+    return belief_filter(known, rows)
+
+
+def views_of(memory: Memory, task: Task) -> Space:
+    """What a learner with that memory sees. A history of 1 is the observation."""
+    return task.observations if memory == 1 else filter_for(memory, task.observations, task.actions, task.known, 1)[1]

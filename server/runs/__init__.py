@@ -1,0 +1,1 @@
+"""A training run: its job, workers, coordinator and folder."""
