@@ -1,4 +1,4 @@
-"""What a planner finds."""
+"""The solution of a `Problem`: values, a policy and a bound on the error."""
 
 from dataclasses import dataclass
 
@@ -10,19 +10,21 @@ from bellmesh.core.arrays import Floats, Ints
 
 @dataclass(frozen=True)
 class Answer:
+    """What the solver for each objective returns."""
+
     values: Floats
-    """For each state of the problem. NaN where the objective has no finite value."""
+    """Shape (S,). The value of each state, or NaN where the objective has no finite value."""
     choice: Ints
-    """The pair to take in each state, or -1. With a horizon, a row for each step."""
+    """Shape (S,), or (horizon, S). The pair to take in each state, or -1 where there is none."""
     error_bound: float
     """No value, or for the average no gain, is further than this from the truth."""
     gains: Floats | None = None
-    """The long-run average from each state, if that is the objective. `values` are then relative."""
-    later: Floats | None = None
-    """With a horizon, the values from the second step."""
+    """Shape (S,). The long-run average from each state, if that is the objective. `values` are then relative."""
+    next_values: Floats | None = None
+    """Shape (S,). With a horizon, the values at the second step, which give the first step's Q-values."""
 
     @classmethod
     def between(cls, base: Floats | float, lower: Floats, upper: Floats, choice: Ints) -> "Answer":
-        """The answer for values known to exceed `base` by between `lower` and `upper`."""
+        """The midpoint answer for true values v with `base + lower <= v <= base + upper`."""
         values = base + (lower + upper) / 2
         return cls(values, choice, float((upper - lower).max() / 2 + 2 * EPSILON * np.abs(values).max()))

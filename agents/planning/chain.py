@@ -1,4 +1,4 @@
-"""The transitions of the current policy, packed together."""
+"""The Markov chain of a deterministic policy, packed so that it is quick to sweep and to change."""
 
 from typing import NamedTuple
 
@@ -11,22 +11,26 @@ from bellmesh.core.threads import spread
 
 
 @kernel
-class Chain(NamedTuple):
-    """Each state has room for its widest pair, so a change of policy copies only the rows that changed.
+class PolicyChain(NamedTuple):
+    """The transitions P_pi and rewards r_pi of the current policy, as sparse rows without the diagonal.
 
-    Outcomes that stay in place are left out; `leaving` is the probability of the others.
+    Each state has room for the outcomes of its widest pair, so a change of policy copies only the rows that changed.
     """
 
     pair: Ints
+    """Shape (S,). The pair whose row each state holds, or -1 at an end."""
     first: Ints
     last: Ints
+    """State s has the entries of `next_state` and `probability` from `first[s]` up to `last[s]`."""
     next_state: Ints
     probability: Floats
     leaving: Floats
+    """Shape (S,). 1 - P_pi(s | s), summed from the other outcomes so as not to lose digits. It is 1 at an end."""
     reward: Floats
 
     @classmethod
-    def room_for(cls, problem: Problem) -> "Chain":
+    def allocate(cls, problem: Problem) -> "PolicyChain":
+        """An empty chain with room for any policy of `problem`."""
         size = problem.size
         first = np.empty(size + 1, np.uint32)
         _make_room(problem, first)
@@ -34,20 +38,24 @@ class Chain(NamedTuple):
         return cls(np.full(size, -1, np.int32), first, first[:-1].copy(), *outcomes, np.ones(size), np.zeros(size))
 
     def follow(self, problem: Problem, choice: Ints) -> None:
+        """Become the chain of the policy that takes the pair `choice[s]` in each state."""
         spread(_follow, len(choice), len(self.probability), self, problem, choice)
 
-    def elsewhere(self, state: int, values: Floats) -> float:
+    def off_diagonal(self, state: int, values: Floats) -> float:
+        """sum_{s' != s} P_pi(s' | s) values[s'], for the state s."""
         total = 0.0
         for outcome in range(unsigned(self.first[state]), unsigned(self.last[state])):
             total += self.probability[outcome] * values[self.next_state[outcome]]
         return total
 
     def diagonal(self, state: int, discount: float) -> float:
+        """The state's diagonal entry in I - discount P_pi."""
         return (1 - discount) + discount * float(self.leaving[state])
 
 
 @kernel
 def _make_room(problem: Problem, first: Ints) -> None:
+    """Fill `first` with the offsets that give each state room for its widest pair."""
     first[0] = 0
     for state in range(len(first) - 1):
         widest = 0
@@ -57,7 +65,7 @@ def _make_room(problem: Problem, first: Ints) -> None:
 
 
 @kernel
-def _follow(begin: int, end: int, chain: Chain, problem: Problem, choice: Ints) -> None:
+def _follow(begin: int, end: int, chain: PolicyChain, problem: Problem, choice: Ints) -> None:
     for state in range(begin, end):
         pair, coming = choice[state], min(state + AHEAD, end - 1)
         if choice[coming] != chain.pair[coming]:
@@ -76,12 +84,12 @@ def _follow(begin: int, end: int, chain: Chain, problem: Problem, choice: Ints) 
 
 @kernel
 def sweep(
-    begin: int, end: int, chain: Chain, discount: float, damping: float, values: Floats, out: Floats
+    begin: int, end: int, chain: PolicyChain, discount: float, damping: float, values: Floats, out: Floats
 ) -> tuple[float, float]:
-    """One step of the policy's Bellman operator. Returns the least and the greatest change."""
+    """Set out = v + damping * (T_pi v - v) for a range of states. Returns the least and greatest of T_pi v - v."""
     low, high = np.inf, -np.inf
     for state in range(unsigned(begin), unsigned(end)):
-        change = chain.reward[state] + discount * chain.elsewhere(state, values)
+        change = chain.reward[state] + discount * chain.off_diagonal(state, values)
         change -= chain.diagonal(state, discount) * values[state]
         out[state] = values[state] + damping * change
         low = change if change < low else low
@@ -91,9 +99,9 @@ def sweep(
 
 @kernel
 def sweep_repeatedly(
-    repeats: int, chain: Chain, discount: float, damping: float, values: Floats, out: Floats
+    repeats: int, chain: PolicyChain, discount: float, damping: float, values: Floats, out: Floats
 ) -> tuple[float, float]:
-    """An odd number of sweeps, back and forth between the two arrays."""
+    """Sweep back and forth between the two arrays. `repeats` must be odd, so that the result is in `out`."""
     for _ in range(repeats):
         changes = sweep(0, len(values), chain, discount, damping, values, out)
         values, out = out, values

@@ -1,35 +1,44 @@
-"""The discounted sum of rewards.
+"""The expected discounted sum of rewards, for a discount below 1.
 
-If a backup T changes every value by between `low` and `high`, the optimal values exceed Tv by between
-discount / (1 - discount) times those (MacQueen, 1966). The greedy policy is worth at least the lower bound.
+The optimal values solve v = T v. For any v with low <= T v - v <= high, and its greedy policy pi (MacQueen, 1966):
+
+    T v + c * low  <=  v_pi  <=  v*  <=  T v + c * high,    where c = discount / (1 - discount)
+
+The answer is the midpoint, so its error is at most c * (high - low) / 2. Unlike the paper's, these bounds are widened
+to allow for rounding.
 """
 
 import numpy as np
 
 from bellmesh.agents.planning.answer import Answer
+from bellmesh.agents.planning.budget import Effort
+from bellmesh.agents.planning.iteration import BellmanIteration
 from bellmesh.agents.planning.problem import EPSILON, Problem
-from bellmesh.agents.planning.search import Effort, Search
 
 
-def solve_discounted(problem: Problem, discount: float, tolerance: float, effort: Effort) -> Answer:
-    answer = _enclose(problem, discount, tolerance, effort)
-    if answer.error_bound <= tolerance or effort.spent:
+def solve_discounted(problem: Problem, discount: float, tolerance: float, budget: Effort) -> Answer:
+    """Solve to within `tolerance` if the budget and rounding allow. The answer's bound holds either way."""
+    answer = _solve_with_bounds(problem, discount, tolerance, budget)
+    if answer.error_bound <= tolerance or budget.is_spent:
         return answer
     # The values are so large that rounding hides the last digits. Solve for what is left of them instead.
-    below, above = (_enclose(rest, discount, tolerance / 4, effort) for rest in problem.shaped(answer.values, discount))
+    below, above = (
+        _solve_with_bounds(rest, discount, tolerance / 4, budget) for rest in problem.shaped(answer.values, discount)
+    )
     lower, upper = below.values - below.error_bound, above.values + above.error_bound
     return min(answer, Answer.between(answer.values, lower, upper, below.choice), key=lambda a: a.error_bound)
 
 
-def _enclose(problem: Problem, discount: float, tolerance: float, effort: Effort) -> Answer:
-    search = Search(problem, discount, effort)
+def _solve_with_bounds(problem: Problem, discount: float, tolerance: float, budget: Effort) -> Answer:
+    """Iterate until MacQueen's bounds are within `tolerance` of their midpoint, or can get no closer."""
+    iteration = BellmanIteration(problem, discount, budget)
     future = discount / (1 - discount)
-    for residual in search.run(wanted=1.8 * tolerance * (1 - discount)):
+    for residual in iteration.run(wanted=1.8 * tolerance * (1 - discount)):
         bound = future * (residual.high - residual.low) / 2 + residual.rounding
         if bound <= 0.95 * tolerance:
             break
     shift = future * (residual.high + residual.low) / 2
-    values = search.backed
+    values = iteration.backed_up
     values += shift
-    values[search.ends] = 0
-    return Answer(values, search.choice, float(bound + 2 * EPSILON * (np.abs(values).max() + abs(shift))))
+    values[iteration.ends] = 0
+    return Answer(values, iteration.choice, float(bound + 2 * EPSILON * (np.abs(values).max() + abs(shift))))

@@ -1,4 +1,7 @@
-"""Questions about a problem that depend only on which outcomes are possible."""
+"""Reachability and end components: what depends only on which transitions are possible.
+
+A set of pairs, such as `usable`, is a mask of shape (K,). A `label` has shape (S,).
+"""
 
 from typing import NamedTuple
 
@@ -11,13 +14,16 @@ from bellmesh.core.jit.kernels import kernel
 
 @kernel
 class Graph(NamedTuple):
+    """A problem with an index of each state's predecessors."""
+
     problem: Problem
     owner: Ints
+    """Shape (K,). The state of each pair."""
     first_incoming: Ints
     incoming: Ints
-    """For each state, the pairs of other states that can lead to it."""
+    """The pairs of other states that can lead to each state, starting at `first_incoming[state]`."""
     moves: Flags
-    """The pairs that can leave their state."""
+    """Shape (K,). Whether each pair can leave its state."""
 
     @classmethod
     def of(cls, problem: Problem) -> "Graph":
@@ -33,27 +39,28 @@ class Graph(NamedTuple):
         return graph
 
     def leading_to(self, state: int) -> range:
+        """The positions in `incoming` of the pairs that can lead to `state`."""
         return range(self.first_incoming[state], self.first_incoming[state + 1])
 
     def distances(self, targets: Ints, usable: Flags) -> Ints:
         """The fewest steps in which `usable` pairs can reach a target from each state, or -1."""
         distance, queue = np.full((2, self.problem.size), -1, np.int32)
         distance[targets], queue[: len(targets)] = 0, targets
-        _spread_back(self, usable, distance, queue, len(targets))
+        _breadth_first_back(self, usable, distance, queue, len(targets))
         return distance
 
-    def toward(self, targets: Ints, usable: Flags) -> Ints:
-        """A usable pair for each state that heads for the targets, or -1 if it is one or cannot reach one."""
+    def policy_toward(self, targets: Ints, usable: Flags) -> Ints:
+        """For each state, a usable pair that can get nearer the targets; -1 if it is one or cannot reach one."""
         choice = np.full(self.problem.size, -1, np.int32)
-        _head_for(self.problem, usable, self.distances(targets, usable), choice)
+        _choose_toward(self.problem, usable, self.distances(targets, usable), choice)
         return choice
 
     def end_components(self, usable: Flags) -> tuple[Ints, Flags]:
-        """The largest sets of states in which `usable` pairs can wander for ever, from any one to any other.
+        """The maximal end components: sets of states that `usable` pairs connect strongly and need never leave.
 
         Returns a label for each state (-1 if it is in none) and the pairs that stay inside.
         """
-        inside = self.endless(usable)
+        inside = self.without_dead_ends(usable)
         if not inside.any():
             return np.full(self.problem.size, -1), inside
         while True:
@@ -61,13 +68,16 @@ class Graph(NamedTuple):
             staying = inside & ~self.crossing(label)
             if (staying == inside).all():
                 return np.where(np.bincount(self.owner[inside], minlength=len(label)) > 0, label, -1), inside
-            inside = self.endless(staying)
+            inside = self.without_dead_ends(staying)
 
-    def endless(self, usable: Flags) -> Flags:
-        """`usable` without some pairs that are in no end component: those that can lead to a dead stop."""
+    def without_dead_ends(self, usable: Flags) -> Flags:
+        """Drop from `usable` some of the pairs that are in no end component, which is quicker than finding all.
+
+        A pair is dropped if it can lead to another state that no remaining pair leaves.
+        """
         return self._pruned(usable, np.zeros(self.problem.size, bool))
 
-    def sure_to_end(self) -> Flags:
+    def almost_surely_ending(self) -> Flags:
         """The pairs after which some policy reaches an end with probability 1."""
         ends = self.problem.ends
         is_end = np.diff(self.problem.first_pair) == 0
@@ -77,6 +87,7 @@ class Graph(NamedTuple):
         return usable
 
     def strong_components(self, usable: Flags) -> Ints:
+        """A label for each state's strongly connected component, in the graph of the `usable` pairs."""
         from scipy import sparse
         from scipy.sparse.csgraph import connected_components
 
@@ -85,7 +96,7 @@ class Graph(NamedTuple):
         first = kept.first_outcome[kept.first_pair].astype(np.int32)
         edges = sparse.csr_array((kept.probability.copy(), kept.next_state.astype(np.int32), first), (kept.size,) * 2)
         edges.sum_duplicates()  # SciPy's search does not end on a graph that repeats an edge.
-        return connected_components(edges, connection="strong")[1]  # type: ignore[no-any-return]
+        return np.asarray(connected_components(edges, connection="strong")[1])
 
     def crossing(self, label: Ints) -> Flags:
         """The pairs that can lead to a state with another label."""
@@ -99,6 +110,7 @@ class Graph(NamedTuple):
         return np.where(np.isin(label, label[self.owner[usable & self.crossing(label)]]), -1, label)
 
     def chosen(self, choice: Ints) -> Flags:
+        """The mask of the pairs that a policy takes."""
         usable = np.zeros(len(self.owner), bool)
         usable[choice[choice >= 0]] = True
         return usable
@@ -112,15 +124,18 @@ class Graph(NamedTuple):
         return usable
 
 
-def members(label: Ints) -> list[Ints]:
-    """The indices that share each label other than -1."""
+def group_by_label(label: Ints) -> list[Ints]:
+    """For each label other than -1, the indices that have it."""
     labelled = np.flatnonzero(label >= 0)
     ordered = labelled[np.argsort(label[labelled], kind="stable")]
     return np.split(ordered, np.flatnonzero(np.diff(label[ordered])) + 1) if len(ordered) else []
 
 
-def component(graph: Graph, pairs: Ints, numbering: Ints) -> tuple[Ints, Problem]:
-    """The states of `pairs`, which lead nowhere else, and their own problem. `numbering` is scratch."""
+def subproblem(graph: Graph, pairs: Ints, numbering: Ints) -> tuple[Ints, Problem]:
+    """The states that own `pairs`, and the problem of those alone, renumbered from 0.
+
+    The pairs must lead to no other state. `numbering` is scratch of shape (S,).
+    """
     states = np.unique(graph.owner[pairs])
     numbering[states] = np.arange(len(states))
     return states, graph.problem.subset(pairs, numbering[graph.owner[pairs]], len(states), numbering)
@@ -128,7 +143,7 @@ def component(graph: Graph, pairs: Ints, numbering: Ints) -> tuple[Ints, Problem
 
 @kernel
 def _index_incoming(graph: Graph) -> None:
-    """A counting sort. The first pass counts; the second fills, moving each offset into its place."""
+    """Fill in the predecessors by a counting sort. The first pass counts; the second fills and moves each offset."""
     first, problem = graph.first_incoming, graph.problem
     for filling in range(2):
         for pair in range(len(graph.owner)):
@@ -145,7 +160,8 @@ def _index_incoming(graph: Graph) -> None:
 
 
 @kernel
-def _spread_back(graph: Graph, usable: Flags, distance: Ints, queue: Ints, count: int) -> None:
+def _breadth_first_back(graph: Graph, usable: Flags, distance: Ints, queue: Ints, count: int) -> None:
+    """Fill in `distance` by a breadth-first search backward from the first `count` states of `queue`."""
     done = 0
     while done < count:
         state = queue[done]
@@ -159,7 +175,7 @@ def _spread_back(graph: Graph, usable: Flags, distance: Ints, queue: Ints, count
 
 
 @kernel
-def _head_for(problem: Problem, usable: Flags, distance: Ints, choice: Ints) -> None:
+def _choose_toward(problem: Problem, usable: Flags, distance: Ints, choice: Ints) -> None:
     """Of the pairs that can get closer, take the one that leaves the least distance on average."""
     for state in range(len(choice)):
         least = np.inf
@@ -174,6 +190,7 @@ def _head_for(problem: Problem, usable: Flags, distance: Ints, choice: Ints) -> 
 
 @kernel
 def _prune(graph: Graph, usable: Flags, exits: Ints, stack: Ints, count: int) -> None:
+    """Drop the pairs that lead to the states on `stack`, and push each state that this leaves with no `exits`."""
     while count > 0:
         count -= 1
         for edge in graph.leading_to(stack[count]):

@@ -1,122 +1,144 @@
-"""Solving (I - discount P) x = right for a policy's chain, by whichever way is cheapest."""
+"""Policy evaluation: solving (I - discount P_pi) x = rhs by whichever method is likely to be cheapest.
+
+The methods are banded elimination, Gauss-Seidel, BiCGSTAB and sparse LU. `x` and `rhs` have shape (S,). No solution is
+trusted: the caller's next backup measures the error.
+"""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bellmesh.agents.planning.chain import Chain
+from bellmesh.agents.planning.budget import Effort
+from bellmesh.agents.planning.chain import PolicyChain
 from bellmesh.core.arrays import Floats, signed, unsigned
 from bellmesh.core.jit.kernels import kernel
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+SINGULAR = "A policy's equations were singular in floating point, so it was not evaluated exactly."
+# The most numbers that banded elimination may store, and the most states for sparse LU.
 _MAX_BAND = 2**26
 _MAX_FACTORED = 2_000_000
 _STRANDS = 2
 _FEW_SWEEPS = 10
+# Gauss-Seidel has done enough for one round if it shrinks the residual by this factor.
 _PROGRESS = 0.1
-_CAUTION = 3.0
+# Elimination may take this many times its estimated cost.
+_TIME_MARGIN = 3.0
 
 
 class _OutOfTime(Exception):
-    """Stops SciPy's iteration."""
+    """Raised from a callback to stop SciPy's iteration at the time limit."""
 
 
 class Solver:
-    """Serves one policy after another, and remembers which ways were too slow.
+    """Solves the systems of one policy after another, and remembers which methods were too slow.
 
-    It eliminates when that is cheap. Otherwise it gives Gauss-Seidel, and then BiCGSTAB, a share of what
-    elimination would cost. Costs are rough counts of nanoseconds, and `left` gives the seconds that remain.
+    It eliminates at once when the matrix has a narrow band. Otherwise it gives Gauss-Seidel, and then BiCGSTAB, a share
+    of what elimination would cost, before it falls back on that. Costs are rough counts of nanoseconds.
     """
 
-    def __init__(self, chain: Chain, discount: float, endless: bool, relaxes: bool, left: Callable[[], float]) -> None:
-        self._left = left
-        self._chain, self.discount, self._endless = chain, discount, endless
-        self._relaxes, self._iterates = relaxes, True
+    def __init__(
+        self, chain: PolicyChain, discount: float, has_no_ends: bool, tries_gauss_seidel: bool, budget: Effort
+    ) -> None:
+        self._budget = budget
+        self._chain, self.discount, self._has_no_ends = chain, discount, has_no_ends
+        self._tries_gauss_seidel, self._tries_krylov = tries_gauss_seidel, True
         self._width: int | None = None
 
-    def solve(self, right: Floats, reduction: float, flux: float) -> Floats:
-        """Shrink the residual by about `reduction`.
+    def solve(self, rhs: Floats, reduction: float, changed_share: float) -> Floats:
+        """An x for the chain's current policy whose residual is about `reduction` times `rhs`, if time allows.
 
-        `flux` is the share of states whose choice has just changed. While it is high, a few sweeps will do.
+        `changed_share` is the share of states whose choice has just changed. While it is high, a few sweeps will do.
         """
-        chain, size = self._chain, len(right)
-        below, above, upward = _shape(chain)
+        chain, size = self._chain, len(rhs)
+        below, above, upward = _bandwidths(chain)
         sweep = 2000 + 3 * size + len(chain.probability) / 2
         banded = size * (15 + 1.5 * (below + above) + 0.15 * below * above) if size * above <= _MAX_BAND else math.inf
         if banded <= 30 * sweep:
-            return self._banded(right, below, above)
+            return self._banded(rhs, below, above)
         # A sweep against the policy's flow achieves little.
         directions = (True,) if upward > 0.7 else (False,) if upward < 0.3 else (False, True)
         x, progress = np.zeros(size), max(_PROGRESS, reduction)
         if self._width is None:
-            if self._relaxes and (self._relax(right, x, directions, reduction, _FEW_SWEEPS) <= progress or flux > 0.05):
+            if self._tries_gauss_seidel and (
+                self._gauss_seidel(rhs, x, directions, reduction, _FEW_SWEEPS) <= progress or changed_share > 0.05
+            ):
                 return x
-            self._width = max(below, above) if max(below, above) ** 2 <= 4 * size else self._narrowest()
+            self._width = max(below, above) if max(below, above) ** 2 <= 4 * size else self._reordered_bandwidth()
         factored = size * (170 + 0.04 * self._width**2) if size <= _MAX_FACTORED else math.inf
         # Elimination cannot be stopped, so it is begun only if it is sure to end in time.
-        banded, factored = (cost if _CAUTION * cost < 1e9 * self._left() else math.inf for cost in (banded, factored))
-        budget = min(banded, factored) / sweep
-        if self._relaxes:
-            if flux * min(budget, 2000) > 2:
-                self._relax(right, x, directions, reduction, _FEW_SWEEPS)
+        banded, factored = (
+            cost if _TIME_MARGIN * cost < 1e9 * self._budget.seconds_left() else math.inf for cost in (banded, factored)
+        )
+        allowance = min(banded, factored) / sweep
+        if self._tries_gauss_seidel:
+            if changed_share * min(allowance, 2000) > 2:
+                self._gauss_seidel(rhs, x, directions, reduction, _FEW_SWEEPS)
                 return x
-            if self._relax(right, x, directions, reduction, int(min(budget / 4, 300))) <= progress:
+            if self._gauss_seidel(rhs, x, directions, reduction, int(min(allowance / 4, 300))) <= progress:
                 return x
-            self._relaxes = budget > 400
-        if budget == math.inf or (self._iterates and budget > 1000):
-            x, solved = self._krylov(right, reduction, int(min(budget / 10, 1000)))
-            if solved or budget == math.inf or _CAUTION * budget * sweep > 1e9 * self._left():
-                self._relaxes &= not solved
+            self._tries_gauss_seidel = allowance > 400
+        if allowance == math.inf or (self._tries_krylov and allowance > 1000):
+            x, solved = self._krylov(rhs, reduction, int(min(allowance / 10, 1000)))
+            if solved or allowance == math.inf or _TIME_MARGIN * allowance * sweep > 1e9 * self._budget.seconds_left():
+                self._tries_gauss_seidel &= not solved
                 return x
-            self._iterates = False
-        return self._banded(right, below, above) if banded < factored else self._factored(right)
+            self._tries_krylov = False
+        return self._banded(rhs, below, above) if banded < factored else self._factored(rhs)
 
-    def _relax(self, right: Floats, x: Floats, directions: tuple[bool, ...], reduction: float, sweeps: int) -> float:
-        """Improve `x`, and return about how far the residual has shrunk."""
-        scale, shrunk = np.abs(right).max() or 1.0, 1.0
+    def _gauss_seidel(
+        self, rhs: Floats, x: Floats, directions: tuple[bool, ...], reduction: float, sweeps: int
+    ) -> float:
+        """Improve `x` in place. Returns the last sweep's largest change, as a share of the largest |rhs|."""
+        scale, shrunk = np.abs(rhs).max() or 1.0, 1.0
         for count in range(sweeps):
-            shrunk = _relax(self._chain, self.discount, right, x, directions[count % len(directions)]) / scale
-            if shrunk <= reduction or self._left() <= 0:
+            shrunk = _gauss_seidel(self._chain, self.discount, rhs, x, directions[count % len(directions)]) / scale
+            if shrunk <= reduction or self._budget.seconds_left() <= 0:
                 break
         return shrunk
 
-    def _banded(self, right: Floats, below: int, above: int) -> Floats:
-        x = right.copy()
+    def _banded(self, rhs: Floats, below: int, above: int) -> Floats:
+        """Solve by elimination, for a matrix with that many diagonals `below` and `above` the main one."""
+        x = rhs.copy()
         scratch = np.empty(below + above + 1), np.empty((len(x), above)), np.empty(len(x))
         _solve_banded(self._chain, self.discount, below, *scratch, x)
         return x
 
-    def _krylov(self, right: Floats, reduction: float, steps: int) -> tuple[Floats, bool]:
+    def _krylov(self, rhs: Floats, reduction: float, steps: int) -> tuple[Floats, bool]:
+        """Run BiCGSTAB, preconditioned by a Gauss-Seidel sweep in each direction. Also returns whether it converged."""
         from scipy.sparse.linalg import LinearOperator, bicgstab
 
-        zero = np.zeros_like(right)
+        zero = np.zeros_like(rhs)
 
-        def relaxed(right: Floats, start: Floats) -> Floats:
+        def relaxed(rhs: Floats, start: Floats) -> Floats:
             x = start.copy()
             for backward in (False, True):
-                _relax(self._chain, self.discount, right, x, backward)
+                _gauss_seidel(self._chain, self.discount, rhs, x, backward)
             return x
 
         # Without ends, a constant is nearly in the null space. Solving for it apart removes that eigenvalue.
-        constant: Any = relaxed(zero + 1, zero) if self._endless else 0.0
-        operator = LinearOperator((len(right),) * 2, lambda x: x - relaxed(zero, x) + x.mean() * constant, dtype=float)
-        scale = np.abs(right).max() or 1.0
+        constant: Floats | float = relaxed(zero + 1, zero) if self._has_no_ends else 0.0
+        operator = LinearOperator((len(rhs),) * 2, lambda x: x - relaxed(zero, x) + x.mean() * constant, dtype=float)
+        scale = np.abs(rhs).max() or 1.0
         limits = {"rtol": max(reduction / 10, 1e-12), "maxiter": steps, "callback": self._stop_if_late}
         try:
             with np.errstate(all="ignore"):
-                x, status = bicgstab(operator, relaxed(right / scale, zero), **limits)
+                x, status = bicgstab(operator, relaxed(rhs / scale, zero), **limits)
         except _OutOfTime:  # Part way, its answer can be far worse than none.
             return zero, False
         if not np.isfinite(x).all():
             return zero, False
-        return scale * (x + x.mean() / (1 - self.discount) if self._endless else x), status == 0
+        return scale * (x + x.mean() / (1 - self.discount) if self._has_no_ends else x), status == 0
 
     def _stop_if_late(self, x: Floats) -> None:
-        if self._left() <= 0:
+        if self._budget.seconds_left() <= 0:
             raise _OutOfTime
 
-    def _matrix(self) -> Any:
+    def _matrix(self) -> "csr_array":
+        """I - discount P_pi, of shape (S, S)."""
         from scipy import sparse
 
         chain, size = self._chain, len(self._chain.pair)
@@ -125,8 +147,8 @@ class Solver:
         moves = sparse.csr_array((chain.probability[used], chain.next_state[used].view(np.int32), first), (size, size))
         return sparse.diags_array((1 - self.discount) + self.discount * chain.leaving) - self.discount * moves
 
-    def _narrowest(self) -> int:
-        """The bandwidth with the states in a good order, which predicts how much a factorisation fills in."""
+    def _reordered_bandwidth(self) -> int:
+        """The bandwidth in reverse Cuthill-McKee order, which predicts how much a factorisation fills in."""
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 
         if len(self._chain.pair) > _MAX_FACTORED:
@@ -135,21 +157,23 @@ class Solver:
         place = np.argsort(reverse_cuthill_mckee(matrix))
         return int(np.abs(np.repeat(place, np.diff(matrix.indptr)) - place[matrix.indices]).max())
 
-    def _factored(self, right: Floats) -> Floats:
+    def _factored(self, rhs: Floats) -> Floats:
+        """Solve by sparse LU. If the matrix is singular, note that in the budget and return zeros."""
         from scipy.sparse.linalg import splu
 
         try:  # The diagonal dominates, so no pivoting is needed.
             factors = splu(self._matrix().tocsc(), diag_pivot_thresh=0, relax=1, panel_size=1)
         except RuntimeError:  # The policy ends so rarely that its matrix is singular in floating point.
-            return np.zeros_like(right)
-        return factors.solve(right)  # type: ignore[no-any-return]
+            self._budget.note(SINGULAR)
+            return np.zeros_like(rhs)
+        return np.asarray(factors.solve(rhs))
 
 
 @kernel
-def _relax(chain: Chain, discount: float, right: Floats, x: Floats, backward: bool) -> float:
-    """A Gauss-Seidel sweep. Returns the largest change.
+def _gauss_seidel(chain: PolicyChain, discount: float, rhs: Floats, x: Floats, backward: bool) -> float:
+    """One Gauss-Seidel sweep on `x`. Returns the largest change.
 
-    Each state waits for the one before, so several stretches of states are swept in turn to fill that time.
+    Each update depends on the one before, which stalls the processor, so several stretches of states are interleaved.
     """
     size, moved = len(x), 0.0
     stretch = -(-size // _STRANDS)
@@ -157,7 +181,7 @@ def _relax(chain: Chain, discount: float, right: Floats, x: Floats, backward: bo
         for strand in range(_STRANDS):
             i = min(offset + strand * stretch, size - 1)
             state = unsigned(size - 1 - i if backward else i)
-            new = (right[state] + discount * chain.elsewhere(state, x)) / chain.diagonal(state, discount)
+            new = (rhs[state] + discount * chain.off_diagonal(state, x)) / chain.diagonal(state, discount)
             change = abs(new - x[state])
             moved = change if change > moved else moved
             x[state] = new
@@ -165,10 +189,10 @@ def _relax(chain: Chain, discount: float, right: Floats, x: Floats, backward: bo
 
 
 @kernel
-def _shape(chain: Chain) -> tuple[int, int, float]:
-    """How far below and above its own index a state leads, and the share of all movement that is upward.
+def _bandwidths(chain: PolicyChain) -> tuple[int, int, float]:
+    """The lower and the upper bandwidth of P_pi, and the share of its off-diagonal mass above the diagonal.
 
-    Ends are worth 0, so moves to them do not count.
+    Ends have the value 0, so moves to them do not count.
     """
     below = above = 0
     upward = total = 1e-300
@@ -184,12 +208,14 @@ def _shape(chain: Chain) -> tuple[int, int, float]:
 
 @kernel
 def _solve_banded(
-    chain: Chain, discount: float, below: int, row: Floats, upper: Floats, slack: Floats, x: Floats
+    chain: PolicyChain, discount: float, below: int, row: Floats, upper: Floats, slack: Floats, x: Floats
 ) -> None:
-    """Gaussian elimination in place on `x`, without subtraction (Grassmann, Taksar and Heyman, 1985).
+    """Gaussian elimination without subtraction (Grassmann, Taksar and Heyman, 1985). `x` holds rhs, then the solution.
 
-    Rows are held as the probabilities of moving on, and each pivot as their sum plus the row's `slack`, so
-    a discount near 1 loses no accuracy.
+    The paper finds a stationary distribution; here its device is applied to values. A row is held as its off-diagonal
+    probabilities and its `slack`, the probability of ending or of being discounted away. The pivot is their sum, and
+    not 1 minus the diagonal, so a discount near 1 loses no accuracy. `row`, `upper` and `slack` are scratch, of shapes
+    (below + above + 1,), (S, above) and (S,).
     """
     size, above = upper.shape
     for state in range(size):
@@ -201,17 +227,17 @@ def _solve_banded(
                 spare += weight
             else:
                 row[below + target - state] += weight
-        right = x[state]
+        rhs = x[state]
         for k in range(max(0, below - state), below):
             weight = row[k]
             if weight != 0:
                 earlier = state - below + k
                 spare += weight * slack[earlier]
-                right += weight * x[earlier]
+                rhs += weight * x[earlier]
                 for j in range(above):
                     row[unsigned(k + 1 + j)] += weight * upper[earlier, j]
         scale = 1 / (spare + row[below + 1 :].sum())
-        slack[state], x[state] = spare * scale, right * scale
+        slack[state], x[state] = spare * scale, rhs * scale
         for j in range(above):
             upper[state, j] = row[below + 1 + j] * scale
     for state in range(size - 2, -1, -1):

@@ -1,4 +1,4 @@
-"""A model in the form that the planners work on."""
+"""A finite MDP as flat arrays, the form that the planners work on."""
 
 from typing import NamedTuple
 
@@ -17,24 +17,31 @@ EPSILON = float(np.finfo(float).eps)
 
 @kernel
 class Problem(NamedTuple):
-    """The arrays of an `MDP`, with each terminal outcome leading to an extra last state.
+    """An MDP listed by state-action pairs, with its transitions as compressed sparse rows.
 
-    A state with no pairs, such as that one, is an *end* and is worth 0.
+    A state with no pairs is an *end*: it is terminal, and its value is 0. Indices are unsigned 32-bit integers, and all
+    arrays are read-only.
     """
 
     first_pair: Ints
+    """Shape (S + 1,). State s has the pairs from `first_pair[s]` up to `first_pair[s + 1]`."""
     reward: Floats
+    """Shape (K,). The expected reward of each pair."""
     first_outcome: Ints
+    """Shape (K + 1,). Pair k has the outcomes from `first_outcome[k]` up to `first_outcome[k + 1]`."""
     next_state: Ints
     probability: Floats
+    """Shape (N,), as is `next_state`. Each pair's probabilities sum to 1."""
 
     def expected(self, pair: int, values: Array) -> float:
+        """The expected value of the next state: sum_s' P(s' | pair) values[s']."""
         total = 0.0
         for outcome in range(unsigned(self.first_outcome[pair]), unsigned(self.first_outcome[pair + small(1)])):
             total += self.probability[outcome] * values[self.next_state[outcome]]
         return total
 
     def prefetch(self, pair: int) -> None:
+        """Ask the processor to load a pair's first outcomes into its cache."""
         outcome = signed(self.first_outcome[pair])
         for ahead in (0, 8):
             prefetch(self.next_state, outcome + ahead)
@@ -50,6 +57,7 @@ class Problem(NamedTuple):
     def new(
         cls, first_pair: Ints, reward: Floats, first_outcome: Ints, next_state: Ints, probability: Floats
     ) -> "Problem":
+        """Build a problem with the array types that the kernels are compiled for."""
         indices = [
             read_only(a.astype(np.int32, copy=False).view(np.uint32)) for a in (first_pair, first_outcome, next_state)
         ]
@@ -57,6 +65,7 @@ class Problem(NamedTuple):
 
     @classmethod
     def of(cls, model: Model) -> "Problem":
+        """The problem of a model. If episodes can end, each terminal outcome leads to one extra last state."""
         first_pair, next_state = model.first_pair, model.next_state
         if model.terminal is not None:
             first_pair = np.append(first_pair, first_pair[-1])
@@ -65,22 +74,29 @@ class Problem(NamedTuple):
 
     @property
     def size(self) -> int:
+        """The number of states, S."""
         return len(self.first_pair) - 1
 
     @property
     def ends(self) -> Ints:
+        """The indices of the states that have no pairs."""
         return np.flatnonzero(self.first_pair[1:] == self.first_pair[:-1])
 
     @property
     def owner(self) -> Ints:
-        """The state of each pair."""
+        """Shape (K,). The state of each pair."""
         return np.repeat(np.arange(self.size, dtype=np.int32), np.diff(self.first_pair))
 
-    def paying(self, reward: Floats) -> "Problem":
+    def with_rewards(self, reward: Floats) -> "Problem":
+        """The same transitions with other rewards, of shape (K,)."""
         return self._replace(reward=read_only(reward))
 
     def subset(self, pairs: Ints, owner: Ints, size: int | None = None, rename: Ints | None = None) -> "Problem":
-        """Only `pairs`, given to the states `owner`, which must be in order. Successors pass through `rename`."""
+        """The problem of `size` states that has only `pairs`.
+
+        `owner` gives each pair's state in the new problem, and must be sorted. `rename` maps old next states to new
+        ones.
+        """
         begin = self.first_outcome[pairs].astype(np.int64)
         counts = self.first_outcome[pairs + 1] - begin
         first_outcome = np.concatenate([[0], np.cumsum(counts)])
@@ -90,7 +106,10 @@ class Problem(NamedTuple):
         return Problem.new(first_pair, self.reward[pairs], first_outcome, next_state, self.probability[outcomes])
 
     def following(self, weights: Floats) -> "Problem":
-        """The chain of the policy that takes each pair with the probability in `weights`."""
+        """The Markov reward process of the policy that takes each pair with the probability in `weights`.
+
+        Each state has one pair, the mixture of its own. A state whose weights are all 0 becomes an end.
+        """
         pairs = np.flatnonzero(weights)
         taken = self.subset(pairs, self.owner[pairs])
         acts = np.diff(taken.first_pair) > 0
@@ -104,24 +123,32 @@ class Problem(NamedTuple):
         )
 
     def q_values(self, values: Floats, discount: float) -> Floats:
-        """The value of each pair."""
+        """Shape (K,). Q(s, a) = r(s, a) + discount * sum_s' P(s' | s, a) values[s']."""
         q = np.empty(len(self.reward))
         spread(_q_values, len(q), len(self.next_state), self, values, discount, q)
         return q
 
     def shaped(self, values: Floats, discount: float) -> tuple["Problem", "Problem"]:
-        """Two problems whose optimal values enclose this one's minus `values`.
+        """Two problems whose optimal values are a lower and an upper bound on v* - `values`.
 
-        When `values` is nearly right the new rewards are tiny, and so are the rounding errors in solving for
-        them. Each reward is moved down, and up, by the most that rounding can have changed it.
+        This is reward shaping with `values`, which must be 0 at the ends, as the potential v:
+
+            r'(s, a) = r(s, a) + discount * sum_s' P(s' | s, a) v(s') - v(s)
+
+        It lowers every policy's values by v, and leaves a long-run average as it is. When v is nearly optimal the new
+        values are tiny, and so are the rounding errors in solving for them. The first problem has each r' moved down,
+        and the second up, by the most that rounding can have changed it.
         """
         advantage, error = np.empty((2, len(self.reward)))
-        spread(_shape, self.size, len(self.next_state), self, values, discount, advantage, error)
-        return self.paying(advantage - error), self.paying(advantage + error)
+        spread(_advantages, self.size, len(self.next_state), self, values, discount, advantage, error)
+        return self.with_rewards(advantage - error), self.with_rewards(advantage + error)
 
 
 def rounding(widest: int) -> float:
-    """Bounds the relative error of a backup over `widest` outcomes, whose sum may itself miss 1 by rounding."""
+    """A bound on the relative error of an expectation over `widest` outcomes.
+
+    It allows for probabilities whose sum misses 1 by rounding.
+    """
     return (1.5 * widest + 4) * EPSILON
 
 
@@ -132,19 +159,23 @@ def _q_values(begin: int, end: int, problem: Problem, values: Floats, discount: 
 
 
 @kernel
-def _shape(
+def _advantages(
     begin: int, end: int, problem: Problem, values: Floats, discount: float, advantage: Floats, error: Floats
 ) -> None:
+    """Fill in the rewards r' of `Problem.shaped`, and a bound on the rounding error of each.
+
+    It sums differences v(s') - v(s), so that the error scales with those and not with v.
+    """
     for state in range(begin, end):
-        rent = (1 - discount) * values[state]
+        decay = (1 - discount) * values[state]
         for pair in problem.pairs(state):
             rise = size = 0.0
             for outcome in problem.outcomes(pair):
                 term = problem.probability[outcome] * (values[problem.next_state[outcome]] - values[state])
                 rise += term
                 size += abs(term)
-            advantage[pair] = problem.reward[pair] + discount * rise - rent
-            own = 2 * EPSILON * (abs(problem.reward[pair]) + abs(rent))
+            advantage[pair] = problem.reward[pair] + discount * rise - decay
+            own = 2 * EPSILON * (abs(problem.reward[pair]) + abs(decay))
             error[pair] = own + _rounding(len(problem.outcomes(pair))) * size
 
 

@@ -1,4 +1,4 @@
-"""How closely to solve. A stated tolerance is absolute. The default follows the problem's own units."""
+"""How closely to solve. A stated tolerance is absolute, and the default scales with the problem's own units."""
 
 import dataclasses
 import math
@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bellmesh.agents.planning.answer import Answer
-from bellmesh.agents.planning.search import Effort
+from bellmesh.agents.planning.budget import Effort
 from bellmesh.core.arrays import Floats
 from bellmesh.core.options import in_range
 
@@ -20,51 +20,55 @@ _MOST_REFINEMENTS = 4
 
 
 def unit_of(size: float) -> float:
-    """1, or for numbers of a `size` below a tenth the power of ten beneath them."""
+    """The scale of numbers of this `size`: 1, or if it is between 0 and 0.1, the power of ten at or below it."""
     return 10.0 ** math.floor(math.log10(max(size, 1e-280))) if 0 < size < 0.1 else 1.0
 
 
 def unit_of_rewards(rewards: Floats) -> float:
-    """It is their differences that decide a policy, so those count if they are the smaller."""
+    """The scale of the rewards: that of their size or, since differences decide a policy, of their range if smaller."""
     low, high = float(rewards.min()), float(rewards.max())
     size = max(-low, high)
     return unit_of(min(size, high - low) if high - low > _ROUNDING * size else size)
 
 
 def to_tolerance(
-    solve: Callable[[float], Answer], rewards: Floats, tolerance: float | None, effort: Effort
+    solve: Callable[[float], Answer], rewards: Floats, tolerance: float | None, budget: Effort
 ) -> tuple[Answer, bool]:
-    """Call `solve` with the error to aim for. Also returns whether that was reached."""
+    """Call `solve(error to aim for)` as often as needed. Returns the best answer and whether it is close enough.
+
+    With no `tolerance`, the aim is 1e-6 times the scale of the rewards, or of the values if that is far smaller. An
+    error of 1e-11 times the largest value is then also close enough.
+    """
     if tolerance is not None:
         in_range("The tolerance", tolerance, 1e-300)
-        answer = _as_near_as_can_be(solve, tolerance, rewards, effort)
+        answer = _solve_or_loosen(solve, tolerance, rewards, budget)
         return answer, answer.error_bound <= tolerance
     unit = unit_of_rewards(rewards)
-    answer = _as_near_as_can_be(solve, DEFAULT_TOLERANCE * unit, rewards, effort)
-    # A large penalty that a good policy never pays makes the rewards a poor guide, so the values have the last word.
+    answer = _solve_or_loosen(solve, DEFAULT_TOLERANCE * unit, rewards, budget)
+    # A large penalty that a good policy never pays makes the rewards a poor guide, so the values set the unit.
     for _ in range(_MOST_REFINEMENTS):
         # A gain can be 0 in any units, so its relative values count too.
         own = unit_of(max(_size(answer), _size(dataclasses.replace(answer, gains=None)) / 100))
         if own > unit / 50 or answer.error_bound <= DEFAULT_TOLERANCE * own:
             break
-        finer = answer if effort.spent else solve(DEFAULT_TOLERANCE * own)
+        finer = answer if budget.is_spent else solve(DEFAULT_TOLERANCE * own)
         answer = min(answer, finer, key=lambda one: one.error_bound)
-        if finer.error_bound > DEFAULT_TOLERANCE * own and not effort.spent:  # Rounding allows no better.
+        if finer.error_bound > DEFAULT_TOLERANCE * own and not budget.is_spent:  # Rounding allows no better.
             break
         unit = own
     return answer, answer.error_bound <= max(DEFAULT_TOLERANCE * unit, _DEFAULT_RELATIVE * _size(answer))
 
 
-def _as_near_as_can_be(solve: Callable[[float], Answer], aim: float, rewards: Floats, effort: Effort) -> Answer:
-    """An aim that is lost in the rounding of large numbers can leave no bound at all. Then aim for less."""
+def _solve_or_loosen(solve: Callable[[float], Answer], aim: float, rewards: Floats, budget: Effort) -> Answer:
+    """Solve for `aim`. If that is lost in the rounding of large numbers, which can leave no bound, aim for less."""
     answer = solve(aim)
     for size in (_size(answer), float(np.abs(rewards).max())) if answer.error_bound > aim else ():
-        if aim < (coarser := _DEFAULT_RELATIVE * size / 2) < answer.error_bound / 2 and not effort.spent:
+        if aim < (coarser := _DEFAULT_RELATIVE * size / 2) < answer.error_bound / 2 and not budget.is_spent:
             answer = min(answer, solve(coarser), key=lambda one: one.error_bound)
     return answer
 
 
 def _size(answer: Answer) -> float:
-    """Of the numbers that the error bound is for."""
+    """The largest magnitude among the numbers that the error bound is for: the gains if any, or else the values."""
     numbers = answer.values if answer.gains is None else answer.gains
     return float(max(np.fmax.reduce(numbers, initial=0.0), -np.fmin.reduce(numbers, initial=0.0)))

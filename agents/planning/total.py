@@ -1,10 +1,18 @@
-"""The total reward until the end, with no discount.
+"""The expected total reward until an end, with no discount: the stochastic shortest path problem.
 
-Sets of states in which a policy can stay for ever at no cost are merged and given an exit worth 0. Once
-every other way of never ending is known to lose without limit, the optimal values are the only solution of
-the Bellman equation (Bertsekas and Tsitsiklis, 1991). Then any values that a backup cannot raise are an upper
-bound, and any that it cannot lower are a lower bound. We find such values by solving with a small bonus,
-and a small fee, on every step.
+If some policy is sure to end, and every policy that may not end loses without limit, then v* is the only solution of
+v = T v, and iterating T converges to it (Bertsekas and Tsitsiklis, 1991). The paper assumes those conditions. Here they
+are brought about or checked:
+
+- Each end component with zero rewards, in which a policy can stay for ever at no cost, is merged into one state and
+  given an exit worth 0.
+- A remaining end component whose best long-run average is not negative is refused.
+- States from which no policy is sure to end are set aside, with the value NaN.
+
+T is monotone, so T u <= u proves v* <= u, and T u >= u proves v* >= u. To find such u, add a small bonus b to every
+reward, which makes the operator T + b, and iterate until its residual is within 0.9 |b|. Then T u - u has the sign of
+-b, so b > 0 gives an upper bound and b < 0 a lower one. The two differ by about 2 |b| times the expected number of
+steps, and b is shrunk until that meets the tolerance.
 """
 
 import dataclasses
@@ -14,9 +22,10 @@ import numpy as np
 
 from bellmesh.agents.planning.answer import Answer
 from bellmesh.agents.planning.average import solve_average
-from bellmesh.agents.planning.graph import Graph, component, members
+from bellmesh.agents.planning.budget import Effort
+from bellmesh.agents.planning.graph import Graph, group_by_label, subproblem
+from bellmesh.agents.planning.iteration import BellmanIteration
 from bellmesh.agents.planning.problem import Problem
-from bellmesh.agents.planning.search import Effort, Search
 from bellmesh.core.arrays import Flags, Floats, Ints
 from bellmesh.core.errors import BellmeshError, UnboundedError
 
@@ -24,21 +33,22 @@ _ATTEMPTS = 6
 
 
 def solve_total(
-    problem: Problem, tolerance: float, effort: Effort, label: Callable[[int], str] | None = None
+    problem: Problem, tolerance: float, budget: Effort, label: Callable[[int], str] | None = None
 ) -> Answer:
-    """States from which every policy may go on paying for ever get NaN.
+    """Solve to within `tolerance`. States from which every policy may go on losing for ever get NaN.
 
-    With `label`, which names states, raises `UnboundedError` if some policy gains by never ending.
+    With `label`, which names states, it raises `UnboundedError` if some policy gains by never ending, or has gains and
+    losses that cancel for ever. Without it, that check is skipped.
     """
     graph = Graph.of(problem)
     group, idle = graph.end_components(problem.reward == 0)
     if not idle.any():
-        return _solve_ending(graph, tolerance, effort, label)
+        return _solve_ending(graph, tolerance, budget, label)
 
     size, pairs = problem.size, len(problem.reward)
     _, first, inverse = np.unique(group, return_index=True, return_inverse=True)
-    leader = np.append(np.where(group >= 0, first[inverse], np.arange(size)), size)
-    # One extra pair, which pays 0 and leads to a new end, is given to every leader.
+    representative = np.append(np.where(group >= 0, first[inverse], np.arange(size)), size)
+    # One extra pair, which pays 0 and leads to a new end, is given to every representative.
     extended = Problem.new(
         problem.first_pair,
         np.append(problem.reward, 0.0),
@@ -46,61 +56,62 @@ def solve_total(
         np.append(problem.next_state, size),
         np.append(problem.probability, 1.0),
     )
-    leaders = np.unique(leader[:-1][group >= 0])
-    origin = np.concatenate([np.flatnonzero(~idle), np.full(len(leaders), pairs)])
-    owner = np.concatenate([leader[graph.owner[~idle]], leaders])
+    representatives = np.unique(representative[:-1][group >= 0])
+    origin = np.concatenate([np.flatnonzero(~idle), np.full(len(representatives), pairs)])
+    owner = np.concatenate([representative[graph.owner[~idle]], representatives])
     order = np.argsort(owner, kind="stable")
     merged = _solve_ending(
-        Graph.of(extended.subset(origin[order], owner[order], size + 1, leader)), tolerance, effort, label
+        Graph.of(extended.subset(origin[order], owner[order], size + 1, representative)), tolerance, budget, label
     )
 
     taken = origin[order][merged.choice[merged.choice >= 0]]
     taken = taken[taken < pairs]
     choice = np.full(size, -1, np.int32)
     choice[graph.owner[idle]] = np.flatnonzero(idle)
-    heading = graph.toward(graph.owner[taken], idle)
+    heading = graph.policy_toward(graph.owner[taken], idle)
     choice = np.where(heading >= 0, heading, choice)
     choice[graph.owner[taken]] = taken
-    return Answer(merged.values[leader[:-1]], choice, merged.error_bound)
+    return Answer(merged.values[representative[:-1]], choice, merged.error_bound)
 
 
-def _solve_ending(graph: Graph, tolerance: float, effort: Effort, label: Callable[[int], str] | None) -> Answer:
-    """No policy can stay for ever at no cost."""
+def _solve_ending(graph: Graph, tolerance: float, budget: Effort, label: Callable[[int], str] | None) -> Answer:
+    """Solve a problem that has no end component with zero rewards."""
     if label:
-        _refuse_gainful_cycles(graph, effort, label)
-    problem, usable = graph.problem, graph.sure_to_end()
+        _refuse_unbounded_cycles(graph, budget, label)
+    problem, usable = graph.problem, graph.almost_surely_ending()
     if usable.all():
-        return _enclose(graph, tolerance, effort)
+        return _solve_with_bounds(graph, tolerance, budget)
     pairs = np.flatnonzero(usable)
-    answer = _enclose(Graph.of(problem.subset(pairs, graph.owner[pairs])), tolerance, effort)
+    answer = _solve_with_bounds(Graph.of(problem.subset(pairs, graph.owner[pairs])), tolerance, budget)
     lost = (np.diff(problem.first_pair) > 0) & (answer.choice < 0)
     return Answer(np.where(lost, np.nan, answer.values), np.append(pairs, -1)[answer.choice], answer.error_bound)
 
 
-def _refuse_gainful_cycles(graph: Graph, effort: Effort, label: Callable[[int], str]) -> None:
+def _refuse_unbounded_cycles(graph: Graph, budget: Effort, label: Callable[[int], str]) -> None:
+    """Raise if an end component has a positive reward and a best long-run average that is not below 0."""
     reward = graph.problem.reward
-    endless = graph.endless(np.ones(len(reward), bool))
-    if not (reward[endless] > 0).any():
+    recurring = graph.without_dead_ends(np.ones(len(reward), bool))
+    if not (reward[recurring] > 0).any():
         return
-    group, inside = graph.end_components(endless)
+    group, inside = graph.end_components(recurring)
     numbering = np.empty(graph.problem.size, np.int32)
-    for pairs in members(np.where(inside, group[graph.owner], -1)):
+    for pairs in group_by_label(np.where(inside, group[graph.owner], -1)):
         if reward[pairs].max() <= 0:
             continue
         where = repr(label(int(graph.owner[pairs[reward[pairs].argmax()]])))
         advice = "Use a discount below 1, a horizon or the long-run average."
-        gain, doubt = 1.0, 0.0
+        gain, gain_error = 1.0, 0.0
         if reward[pairs].min() < 0:
-            part = component(graph, pairs, numbering)[1]
+            part = subproblem(graph, pairs, numbering)[1]
             best = solve_average(
-                part, 1e-12 * np.abs(reward[pairs]).max(), dataclasses.replace(effort, evaluation="auto")
+                part, 1e-12 * np.abs(reward[pairs]).max(), dataclasses.replace(budget, evaluation="auto")
             )
             assert best.gains is not None
-            gain, doubt = best.gains[0], best.error_bound
-        if gain > doubt:
+            gain, gain_error = best.gains[0], best.error_bound
+        if gain > gain_error:
             raise UnboundedError(f"The total is unbounded: from state {where} a policy can gain for ever. {advice}")
-        if gain >= -doubt:
-            if effort.late:
+        if gain >= -gain_error:
+            if budget.is_late:
                 raise BellmeshError("The time limit passed before the total was known to be finite.")
             raise UnboundedError(
                 f"The total is not defined: from state {where} a policy can go on for ever with gains and losses "
@@ -108,26 +119,29 @@ def _refuse_gainful_cycles(graph: Graph, effort: Effort, label: Callable[[int], 
             )
 
 
-def _enclose(graph: Graph, tolerance: float, effort: Effort) -> Answer:
-    """Every state can be sure to end, and a policy that never ends loses without limit."""
+def _solve_with_bounds(graph: Graph, tolerance: float, budget: Effort) -> Answer:
+    """Bound v* from both sides, given that every state can be sure to end and that not ending loses without limit.
+
+    It starts from a policy that ends. If no bounds are proven within the budget, the error bound is infinite.
+    """
     problem, ends = graph.problem, graph.problem.ends
 
     def surely_ends(choice: Ints) -> bool:
         return bool((graph.distances(ends, graph.chosen(choice)) >= 0).all())
 
-    def settle(paid: Problem, bonus: float, values: Floats | None, choice: Ints) -> tuple[Search, bool]:
-        """Iterate with a bonus on each step until the values are a bound, on the bonus's side, without it."""
-        search = Search(paid.paying(paid.reward + bonus), 1.0, effort, values, choice, surely_ends)
+    def settle(base: Problem, bonus: float, values: Floats | None, choice: Ints) -> tuple[BellmanIteration, bool]:
+        """Iterate with `bonus` added to each reward. Also returns whether the values are then a bound for `base`."""
+        iteration = BellmanIteration(base.with_rewards(base.reward + bonus), 1.0, budget, values, choice, surely_ends)
         if values is None:
-            search.evaluate_exactly()
-        for residual in search.run(wanted=abs(bonus) / 2):
+            iteration.evaluate_exactly()
+        for residual in iteration.run(wanted=abs(bonus) / 2):
             if max(residual.high, -residual.low) <= 0.9 * abs(bonus):
-                return search, True
-        return search, (residual.high if bonus > 0 else -residual.low) <= 0.9 * abs(bonus)
+                return iteration, True
+        return iteration, (residual.high if bonus > 0 else -residual.low) <= 0.9 * abs(bonus)
 
     everything: Flags = np.ones(len(problem.reward), bool)
     bonus = tolerance / 100
-    rough, _ = settle(problem, -bonus, None, graph.toward(ends, everything))
+    rough, _ = settle(problem, -bonus, None, graph.policy_toward(ends, everything))
     best = Answer(rough.values, rough.choice, np.inf)
     zero = np.zeros(problem.size)
     for _ in range(_ATTEMPTS):
@@ -135,7 +149,7 @@ def _enclose(graph: Graph, tolerance: float, effort: Effort) -> Answer:
         lower, is_below = settle(pessimistic, -bonus, zero, best.choice)
         upper, is_above = settle(optimistic, bonus, zero, best.choice)
         if not (is_below and is_above):
-            if best.error_bound < np.inf or effort.spent:
+            if best.error_bound < np.inf or budget.is_spent:
                 break
             best = Answer(best.values + lower.values, lower.choice, np.inf)
             continue

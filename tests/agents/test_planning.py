@@ -11,6 +11,8 @@ from scipy.sparse.linalg import spsolve
 
 import bellmesh
 from bellmesh import MDP, InputError, UnboundedError
+from bellmesh.agents.planning.planner import plan
+from bellmesh.core.objective import Objective
 from tests.support.helpers import UTILITIES_4X3
 
 ITERATIVE = ["auto", "value-iteration", "policy-iteration", "modified-policy-iteration"]
@@ -250,3 +252,21 @@ def test_a_method_that_does_not_fit_the_objective_is_refused():
         bellmesh.solve("garnet", method="backward-induction")
     with pytest.raises(InputError, match="past the limit"):
         bellmesh.solve("garnet", horizon=10**9)
+
+
+def test_a_gain_that_cannot_be_refined_says_so_and_keeps_a_true_bound():
+    """Both recurrent classes gain exactly 0, but only one has large rewards to round."""
+    model = MDP.from_transitions([0, 1, 2], 0, [1, 0, 2], 1, [1e9, -1e9, 0.0])
+    found = plan(model, Objective(1.0, average=True), tolerance=1e-9)
+    assert not found.converged and abs(found.start_value) <= found.answer.error_bound < 1e-5
+    assert len(found.notes) == 1 and "recurrent classes" in found.notes[0]
+    assert plan(model, Objective(1.0, average=True), tolerance=1e-3).notes == ()
+
+
+def test_equations_that_are_singular_in_floating_point_are_noted():
+    """The true total, about -2e310, is past the largest float."""
+    model = MDP.from_transitions([0, 1, 1], 0, [1, 0, 0], [1, 1, 1e-310], -1.0, terminal=[False, False, True])
+    with np.errstate(all="ignore"):
+        found = plan(model, Objective(1.0))
+    assert not found.converged and found.answer.error_bound == np.inf
+    assert len(found.notes) == 1 and "singular" in found.notes[0]
