@@ -11,17 +11,26 @@ _BLOCK = 512
 
 
 @kernel(fastmath=True, forceinline=False)
-class Alphas(NamedTuple):
-    """Each vector is the value of a plan from every state. They are columns, so that many are scored at once."""
+class AlphaVectors(NamedTuple):
+    """A set of vectors, which gives the lower bound L(b) = max_alpha sum_s alpha(s) b(s).
+
+    Each vector is the value from every state of a conditional plan, or a lower bound on that. The policy takes the
+    first action of the plan that is best at the belief.
+    """
 
     table: Floats
+    """Shape (S, capacity). The vectors are columns, so that many are scored at once."""
     action: Ints
+    """Shape (capacity,). Each plan's first action, or `ANY_ACTION` for one at random."""
     is_used: Flags
+    """Shape (capacity,). Whether each vector has been needed since the last pruning."""
     used: Ints
+    """Shape (1,). How many columns are filled."""
     scores: Floats
 
     @classmethod
-    def of(cls, columns: Floats, actions: Ints, room: int) -> "Alphas":
+    def of(cls, columns: Floats, actions: Ints, room: int) -> "AlphaVectors":
+        """A set with the `columns`, of shape (S, n), and a capacity of at least `room`."""
         room |= 8  # Rows a power of two apart would share cache lines.
         table, more = np.zeros((len(columns), room)), (0, room - len(actions))
         table[:, : len(actions)] = columns
@@ -34,7 +43,7 @@ class Alphas(NamedTuple):
         )
 
     def best(self, states: Ints, weights: Floats, first: int, value: float, chosen: int) -> tuple[float, int]:
-        """The best of the vectors from `first` on, if it beats `value`."""
+        """The value and index of the best vector from `first` on, or `value` and `chosen` if none beats that."""
         for begin in range(first, self.used[0], _BLOCK):
             size = min(_BLOCK, self.used[0] - begin)
             scores = self.scores[:size]

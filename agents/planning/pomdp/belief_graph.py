@@ -1,44 +1,57 @@
-"""The beliefs that a search has reached, and the upper bound that their values give."""
+"""The beliefs that a search has reached, and the successors of a belief."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from bellmesh.agents.planning.pomdp.dynamics import Dynamics
-from bellmesh.core.arrays import Floats, Ints, Seeds, read_only, signed, unsigned
+from bellmesh.core.arrays import Floats, Ints, signed, unsigned
 from bellmesh.core.jit.kernels import kernel
 
 NEGLIGIBLE = 1e-13
 """Probabilities this close count as equal. The bounds are widened to allow for that."""
-_SCATTER = np.uint64(0x9E3779B97F4A7C15)
+HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+"""2**64 over the golden ratio, for multiplicative hashing."""
 _ONE = np.uint64(1)
 
 
 @kernel(forceinline=False)
-class Nodes(NamedTuple):
-    """Belief `n` has the entries from `first[n]` to `first[n + 1]`. Equal beliefs are one node."""
+class BeliefNodes(NamedTuple):
+    """A hash set of sparse beliefs, numbered in order of arrival. Equal beliefs are one node.
+
+    Node n has the entries of `state` and `weight` from `first[n]` up to `first[n + 1]`.
+    """
 
     first: Ints
     state: Ints
     weight: Floats
     slots: Ints
+    """The hash table, with linear probing. It holds a node plus 1, or 0 if empty."""
     used: Ints
+    """Shape (1,). The number of nodes."""
     dense: Floats
+    """Shape (S,). Scratch, all zeros between calls."""
 
     @classmethod
-    def of(cls, states: int, nodes: int, entries: int) -> "Nodes":
-        listed = np.zeros(nodes + 1, np.int64), np.zeros(entries, np.uint32), np.zeros(entries)
+    def of(cls, states: int, nodes: int, entries: int) -> "BeliefNodes":
+        """An empty set with room for that many `nodes`, and `entries` among them all."""
         return cls(
-            *listed, np.zeros(1 << (2 * nodes - 1).bit_length(), np.int32), np.zeros(1, np.int64), np.zeros(states)
+            first=np.zeros(nodes + 1, np.int64),
+            state=np.zeros(entries, np.uint32),
+            weight=np.zeros(entries),
+            slots=np.zeros(1 << (2 * nodes - 1).bit_length(), np.int32),
+            used=np.zeros(1, np.int64),
+            dense=np.zeros(states),
         )
 
     def has_room(self) -> bool:
+        """Whether one more belief is sure to fit."""
         return bool(
             self.used[0] + 1 < len(self.first) and self.first[self.used[0]] + len(self.dense) <= len(self.state)
         )
 
     def find(self, states: Ints, weights: Floats) -> int:
-        """The node of a belief that need not sum to 1. It is added if it is new."""
+        """The node of a belief, which is normalised first, and added if it is new."""
         node, total, key = self.used[0], weights.sum(), np.uint64(0)
         begin = end = self.first[node]
         for i in range(len(states)):
@@ -47,7 +60,7 @@ class Nodes(NamedTuple):
                 self.dense[states[i]] = self.weight[end]
                 rounded = np.uint64(signed(self.weight[end] * 2.0**36 + 0.3) + 1)
                 key = np.add(
-                    key, np.multiply(np.multiply(rounded, np.uint64(states[i]) * np.uint64(2) + _ONE), _SCATTER)
+                    key, np.multiply(np.multiply(rounded, np.uint64(states[i]) * np.uint64(2) + _ONE), HASH_MULTIPLIER)
                 )
                 end += 1
         slot = signed(key >> np.uint64(32)) & (len(self.slots) - 1)
@@ -60,6 +73,7 @@ class Nodes(NamedTuple):
         return signed(self.slots[slot] - 1)
 
     def matches(self, node: int, size: int) -> bool:
+        """Whether a node equals the belief in `dense`, which has `size` entries."""
         is_same = self.first[node + 1] - self.first[node] == size
         for entry in range(self.first[node], self.first[node + 1] * is_same):
             is_same &= abs(self.weight[entry] - self.dense[self.state[entry]]) <= NEGLIGIBLE
@@ -68,9 +82,12 @@ class Nodes(NamedTuple):
 
 @kernel(forceinline=False)
 class Successors(NamedTuple):
-    """What follows a belief and an action. Observation `o` has the entries from `first[o]` to `first[o + 1]`.
+    """The beliefs that follow one belief b and action a, one for each observation o.
 
-    Each belief is left weighted by the probability of its observation.
+    Observation o has the entries of `state` and `weight` from `first[o]` up to `first[o + 1]`. They are not normalised,
+    so they sum to Pr(o | b, a):
+
+        weight(s') = Z(o | a, s') * sum_s P(s' | s, a) b(s)
     """
 
     dynamics: Dynamics
@@ -82,12 +99,18 @@ class Successors(NamedTuple):
 
     @classmethod
     def of(cls, dynamics: Dynamics, observations: int) -> "Successors":
-        entries = int(np.diff(dynamics.first_signal[:: dynamics.states].astype(np.int64)).max())
-        listed = np.zeros(observations + 2, np.int64), np.zeros(entries, np.uint32), np.zeros(entries)
-        return cls(dynamics, *listed, np.zeros(dynamics.states + 1, np.uint32), np.zeros(dynamics.states))
+        entries = int(np.diff(dynamics.first_emission[:: dynamics.states].astype(np.int64)).max())
+        return cls(
+            dynamics=dynamics,
+            first=np.zeros(observations + 2, np.int64),
+            state=np.zeros(entries, np.uint32),
+            weight=np.zeros(entries),
+            reached=np.zeros(dynamics.states + 1, np.uint32),
+            dense=np.zeros(dynamics.states),
+        )
 
-    def split(self, nodes: Nodes, node: int, action: int) -> int:
-        """Returns the work done."""
+    def split(self, nodes: BeliefNodes, node: int, action: int) -> int:
+        """Fill in the successors of a node and an action. Returns a rough count of the operations."""
         dynamics, count, work = self.dynamics, 0, len(self.first)
         for entry in range(nodes.first[node], nodes.first[node + 1]):
             for move in dynamics.moves(action, nodes.state[entry]):
@@ -97,90 +120,14 @@ class Successors(NamedTuple):
                 work += 1
         self.first[:] = 0
         for after in self.reached[:count]:
-            for signal in dynamics.signals(action, after):
-                self.first[dynamics.observation[signal] + 2] += 1
+            for emission in dynamics.emissions(action, after):
+                self.first[dynamics.observation[emission] + 2] += 1
         for observation in range(2, len(self.first)):
             self.first[observation] += self.first[observation - 1]
         for after in self.reached[:count]:
-            for signal in dynamics.signals(action, after):
-                at = unsigned(self.first[dynamics.observation[signal] + 1])
-                self.state[at], self.weight[at] = after, self.dense[after] * dynamics.chance[signal]
-                self.first[dynamics.observation[signal] + 1] += 1
+            for emission in dynamics.emissions(action, after):
+                at = unsigned(self.first[dynamics.observation[emission] + 1])
+                self.state[at], self.weight[at] = after, self.dense[after] * dynamics.likelihood[emission]
+                self.first[dynamics.observation[emission] + 1] += 1
             self.dense[after] = 0.0
         return int(work + 3 * self.first[-1])
-
-
-@kernel(forceinline=False)
-class Sawtooth(NamedTuple):
-    """Values are convex, so a belief that contains a share of a node gains that share of the node's drop.
-
-    The drop is measured from the plane through the values of the sure beliefs (Hauskrecht, 2000).
-    """
-
-    informed: Floats
-    corner: Floats
-    node: Ints
-    drop: Floats
-    """0 once a later point has replaced this one."""
-    support: Seeds
-    used: Ints
-    dense: Floats
-
-    @classmethod
-    def of(cls, informed: Floats, points: int) -> "Sawtooth":
-        listed = np.zeros(points, np.int64), np.zeros(points), np.zeros(points, np.uint64)
-        return cls(
-            read_only(informed), informed.max(axis=0), *listed, np.zeros(1, np.int64), np.zeros(informed.shape[1])
-        )
-
-    def loose(self, states: Ints, weights: Floats) -> float:
-        best = -np.inf
-        for vector in self.informed:
-            best = max(best, dot(vector, states, weights))
-        return best
-
-    def add(self, node: int, states: Ints, weights: Floats, value: float) -> int:
-        point = self.used[0]
-        self.node[point], self.drop[point] = node, dot(self.corner, states, weights) - value
-        self.support[point], self.used[0] = _signature(states), point + 1
-        return signed(point)
-
-    def bound(self, nodes: Nodes, states: Ints, weights: Floats, first: int, value: float) -> tuple[float, int]:
-        """The bound from the points from `first` on, if it is below `value`. Also returns the work done."""
-        if first == self.used[0]:
-            return value, 1
-        plane, total, missing = dot(self.corner, states, weights), weights.sum(), ~_signature(states)
-        best, work = max(0.0, plane - value), 4 * len(states) + self.used[0] - first
-        for i in range(len(states)):
-            self.dense[states[i]] = weights[i]
-        for point in range(self.used[0] - 1, first - 1, -1):
-            drop = self.drop[unsigned(point)]
-            if (drop * total > best) & (self.support[unsigned(point)] & missing == 0):
-                node, share, least = unsigned(self.node[unsigned(point)]), total, best / drop
-                for entry in range(unsigned(nodes.first[node]), unsigned(nodes.first[node + _ONE])):
-                    have, work = self.dense[nodes.state[entry]], work + 4
-                    if have <= least * nodes.weight[entry]:
-                        break
-                    share = min(share, have / nodes.weight[entry])
-                else:
-                    best = share * drop
-        for state in states:
-            self.dense[state] = 0.0
-        return min(value, plane - best), work
-
-
-@kernel
-def dot(vector: Floats, states: Ints, weights: Floats) -> float:
-    total = 0.0
-    for i in range(len(states)):
-        total += vector[states[i]] * weights[i]
-    return total
-
-
-@kernel
-def _signature(states: Ints) -> np.uint64:
-    """A bit for each state, with large spaces folded."""
-    bits = np.uint64(0)
-    for state in states:
-        bits |= _ONE << (np.uint64(state) if state < 64 else np.multiply(np.uint64(state), _SCATTER) >> np.uint64(58))
-    return bits

@@ -1,4 +1,7 @@
-"""Quick bounds on a POMDP's values, each as a vector over the states for each action."""
+"""Quick bounds on a POMDP's values, from which the search starts.
+
+Each is a set of vectors over the states, and its bound at a belief b is the greatest of their products with b.
+"""
 
 import math
 
@@ -20,24 +23,34 @@ _NO_BOUND = "With discount 1 this POMDP has no finite bounds. Use a discount bel
 
 
 def qmdp(pomdp: POMDP, objective: Objective, seconds: float, steps: int | None = None) -> Floats:
-    """From above: the values if the state were seen from the next step on (Littman, Cassandra and Kaelbling, 1995).
+    """The QMDP upper bound, of shape (A, S): the underlying MDP's Q* (Littman, Cassandra and Kaelbling, 1995).
 
-    `steps` is the most that an episode can last, if that is known.
+    It is the value if the state were seen from the next step on. The planner's error bound is added, so that it holds
+    even if `seconds` run out. `steps` is the most that an episode can last, if that is known.
     """
     found = planner.plan(pomdp.mdp, objective, time_limit=seconds)
     if not np.isfinite(q := found.q_values() + found.answer.error_bound).all():
-        q = np.full(len(q), _extreme(max(0.0, pomdp.rewards.max()), steps, not found.converged))
+        q = np.full(len(q), _trivial_bound(max(0.0, pomdp.rewards.max()), steps, not found.converged))
     return np.ascontiguousarray(q.reshape(pomdp.rewards.T.shape).T)
 
 
 def informed(pomdp: POMDP, discount: float, above: Floats, tolerance: float, seconds: float) -> Floats:
-    """From above, and closer: the state is seen one step late (Hauskrecht, 2000). Every sweep gives a true bound."""
+    """The fast informed upper bound, of shape (A, S), in which the state is seen one step late (Hauskrecht, 2000):
+
+        Q(s, a) <- r(s, a) + discount * sum_o max_a' sum_s' P(s' | s, a) Z(o | a, s') Q(s', a')
+
+    It starts from the upper bound `above` and only ever lowers an entry, so it is a true bound after every sweep. It
+    stops when no entry falls by more than `tolerance`, or at a limit of time or work.
+    """
     q, dynamics, actions = np.ascontiguousarray(above.T), Dynamics.of(pomdp), len(above)
     room = np.zeros((pomdp.observations.size, actions)), np.zeros(pomdp.observations.size + 1, np.int64)
     work = actions * float(np.diff(pomdp.sensor.indptr).mean()) * (pomdp.moves.nnz + q.size)
     with stopwatch() as elapsed:
         for _ in range(min(_MOST_SWEEPS, math.ceil(_MOST_WORK / work))):
-            if elapsed() + 1e-9 * work > seconds or _inform(dynamics, pomdp.rewards, discount, q, *room) <= tolerance:
+            if (
+                elapsed() + 1e-9 * work > seconds
+                or _informed_sweep(dynamics, pomdp.rewards, discount, q, *room) <= tolerance
+            ):
                 break
     return np.ascontiguousarray(q.T)
 
@@ -45,9 +58,10 @@ def informed(pomdp: POMDP, discount: float, above: Floats, tolerance: float, sec
 def blind(
     pomdp: POMDP, objective: Objective, seconds: float | None = None, steps: int | None = None
 ) -> tuple[Floats, Ints]:
-    """From below: the values of always taking one action, or of acting at random. Also returns those actions.
+    """A lower bound from the blind policies: always taking one action, and acting uniformly at random.
 
-    Those for which there is no time are left out.
+    Returns their values less the planner's error bound, of shape (n, S), and their actions, of shape (n,). A policy is
+    left out if it has no finite values or if there is no time for it. `steps` is as for `qmdp`.
     """
     vectors, actions, size, left = [], [], pomdp.mdp.states.size, seconds
     with stopwatch() as elapsed:
@@ -61,21 +75,26 @@ def blind(
             if seconds is not None and (left := seconds - elapsed()) <= 0:
                 break
     if not vectors:
-        worst = _extreme(min(0.0, pomdp.rewards.min()), steps, left is not None and left <= 0)
+        worst = _trivial_bound(min(0.0, pomdp.rewards.min()), steps, left is not None and left <= 0)
         return np.full((1, size), worst), np.array([ANY_ACTION])
     return np.array(vectors), np.array(actions)
 
 
-def _extreme(reward: float, steps: int | None, is_late: bool) -> float:
-    """A bound on a total for which the planner has found none: this reward at every step."""
+def _trivial_bound(reward: float, steps: int | None, is_late: bool) -> float:
+    """The total of `reward` at every step, for when the planner has found no bound. Raises if `steps` is unknown."""
     if steps:
         return float(reward * steps)
     raise BellmeshError("The time limit passed before there was any bound.") if is_late else UnboundedError(_NO_BOUND)
 
 
 @kernel
-def _inform(dynamics: Dynamics, rewards: Floats, discount: float, q: Floats, sums: Floats, listed: Ints) -> float:
-    """One sweep in place. Returns the largest fall."""
+def _informed_sweep(
+    dynamics: Dynamics, rewards: Floats, discount: float, q: Floats, sums: Floats, listed: Ints
+) -> float:
+    """One sweep of the fast informed bound, in place on `q` of shape (S, A). Returns the largest fall.
+
+    `sums`, of shape (O, A), and `listed` are scratch, all zeros between calls.
+    """
     fall = 0.0
     for state in range(len(q) - 1, -1, -1):
         for action in range(q.shape[1]):
@@ -83,10 +102,10 @@ def _inform(dynamics: Dynamics, rewards: Floats, discount: float, q: Floats, sum
             for is_adding in (True, False):
                 for move in dynamics.moves(action, state):
                     after = dynamics.next_state[move]
-                    for signal in dynamics.signals(action, after):
+                    for emission in dynamics.emissions(action, after):
                         seen, weight = (
-                            dynamics.observation[signal],
-                            dynamics.probability[move] * dynamics.chance[signal],
+                            dynamics.observation[emission],
+                            dynamics.probability[move] * dynamics.likelihood[emission],
                         )
                         if is_adding:
                             listed[seen] = 1
