@@ -1,8 +1,11 @@
-"""What a log says about any policy's value.
+"""The model that a log estimates, and how uncertain it leaves the value of any policy.
 
-Given a policy's values, the Dirichlet posterior over a pair's logged outcomes matters only through the mean of
-reward plus next value. That mean is taken as normal, with its rewards and next states kept together, so a draw from
-the posterior is the estimated model with its rewards disturbed.
+Given a policy's values v, the Dirichlet posterior over a pair's logged outcomes matters only through the mean of y =
+reward + discount * v(next state). That mean is taken as normal, with each reward kept together with its next state. So
+a draw from the posterior is the estimated model with normal noise added to its rewards. This is a first-order
+approximation, since v is held fixed.
+
+Shapes use S for the log's states, K for the estimated model's pairs, and D for the distinct logged outcomes.
 """
 
 import dataclasses
@@ -18,31 +21,41 @@ from bellmesh.envs.files.log_csv import Log, compact
 from bellmesh.envs.models.mdp import MDP
 from bellmesh.envs.models.model import Model
 
-# A pair's noise is guessed to be as large as is usual in the log, and that guess is worth this many steps.
-_NOISE_STRENGTH = 2.0
-# Without a discount, a loop in a thin log could trap the estimate for ever. Each pair gets this weight of a way out.
+# A pair's variance is shrunk toward the log's pooled variance, which counts as this many steps.
+_PRIOR_STEPS = 2.0
+# Without a discount, a loop in a thin log could trap the estimate for ever. So each logged pair gets this
+# pseudo-count of a move to the extra state.
 _LEAK = 0.01
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """A pair that the log lacks goes to an extra last state, which behaves like a row of the log taken at random."""
+    """The maximum-likelihood model of a log, and the sums from which its standard errors follow.
+
+    The model has one extra state, S, whose only pair behaves like a row of the log taken at random. A pair that the log
+    lacks pays the log's mean reward and leads there.
+    """
 
     model: Model
     objective: Objective
     visits: Floats
+    """Shape (K,). How many logged steps took each pair."""
     pair: Ints
+    """Shape (D,), as are the next four. The pair of each distinct outcome."""
     target: Ints
+    """Its next state, or S + 1 if it ends the episode."""
     times: Floats
+    """How many steps had it."""
     paid: Floats
+    """The sum of their rewards."""
     squares: Floats
-    """These five are by distinct outcome. A target past the last state is the end."""
-    least: float
-    most: float
+    """The sum of their squared rewards."""
+    least_reward: float
+    greatest_reward: float
 
     @classmethod
     def of(cls, log: Log, objective: Objective, wanted: Ints, actions: int) -> "Evidence":
-        """`wanted` lists other pairs to have, as `state * actions + action`."""
+        """Estimate the model. It has the logged pairs and those `wanted`, given as `state * actions + action`."""
         states = log.states.size
         pairs = log.state.astype(np.int64) * actions + log.action
         keys = pairs * (states + 2) + np.where(log.terminal, states + 1, log.next_state)
@@ -76,20 +89,27 @@ class Evidence:
             start=np.bincount(log.starts, minlength=states + 1) / len(log.starts),
         )
         return cls(
-            model,
-            objective,
-            visits,
-            pair,
-            target,
-            times,
-            paid,
-            squares,
-            float(log.reward.min()),
-            float(log.reward.max()),
+            model=model,
+            objective=objective,
+            visits=visits,
+            pair=pair,
+            target=target,
+            times=times,
+            paid=paid,
+            squares=squares,
+            least_reward=float(log.reward.min()),
+            greatest_reward=float(log.reward.max()),
         )
 
-    def doubt(self, values: Floats) -> Floats:
-        """The posterior standard deviation of each pair's reward plus next value. It is 0 for a pair not seen."""
+    def standard_errors(self, values: Floats) -> Floats:
+        """Shape (K,). The posterior standard deviation of each pair's mean y, given `values` of shape (S + 1,).
+
+        For a pair with n visits, whose y have the sum of squared deviations SS, its square is:
+
+            (SS + 2 * pooled) / (n - 1 + 2) / n,    where pooled = sum SS / sum (n - 1) over the logged pairs
+
+        If no pair was logged twice, `pooled` is the squared range of the rewards. A pair that the log lacks gets 0.
+        """
         ahead = self.objective.discount * np.append(values, 0.0)[self.target]
         count = np.maximum(1, self.visits)
         ahead -= (np.bincount(self.pair, self.paid + self.times * ahead, len(count)) / count)[self.pair]
@@ -97,12 +117,13 @@ class Evidence:
             0, np.bincount(self.pair, self.squares + 2 * ahead * self.paid + self.times * ahead**2, len(count))
         )
         freedom = np.maximum(0, self.visits - 1)
-        usual = scatter.sum() / freedom.sum() if freedom.any() else (self.most - self.least) ** 2
-        variance = (scatter + _NOISE_STRENGTH * usual) / (freedom + _NOISE_STRENGTH) / count
+        pooled = scatter.sum() / freedom.sum() if freedom.any() else (self.greatest_reward - self.least_reward) ** 2
+        variance = (scatter + _PRIOR_STEPS * pooled) / (freedom + _PRIOR_STEPS) / count
         return np.where(self.visits > 0, np.sqrt(variance), 0.0)
 
-    def following(self, weights: Floats) -> "LogChain":
-        return LogChain(self, weights, self.mixed(weights))
+    def following(self, weights: Floats) -> "RewardProcess":
+        """The estimated model under the policy that takes each pair with the probability in `weights`."""
+        return RewardProcess(self, weights, self.mixed(weights))
 
     def mixed(self, weights: Floats) -> Model:
         """The model in which each state has one action, the mixture of its pairs."""
@@ -122,21 +143,23 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class LogChain:
-    """A policy on the estimated model. Its values are linear in the rewards."""
+class RewardProcess:
+    """The Markov reward process of a policy on the estimated model. Its values are linear in the rewards."""
 
     evidence: Evidence
     weights: Floats
+    """Shape (K,). The policy's probability of each pair."""
     model: Model
 
-    def worth(self, rewards: Floats, share: float = 1e-7) -> planner.Plan:
-        """With these rewards for the pairs, to within a `share` of the largest."""
+    def evaluate(self, rewards: Floats, share: float = 1e-7) -> planner.Plan:
+        """The policy's values if the pairs paid `rewards`, to within `share` of any state's largest expected reward."""
         own = sums(self.evidence.model.pair_state, self.weights * rewards, self.model.states.size)
         tolerance = share * float(np.abs(own).max()) + 1e-290
         return planner.plan(dataclasses.replace(self.model, reward=own), self.evidence.objective, tolerance=tolerance)
 
     def q_values(self) -> Floats:
+        """Shape (K,). The value of taking each pair once and then following the policy."""
         model = self.evidence.model
         return Problem.of(model).q_values(
-            np.append(self.worth(model.reward).values, 0.0), self.evidence.objective.discount
+            np.append(self.evaluate(model.reward).values, 0.0), self.evidence.objective.discount
         )
