@@ -1,6 +1,7 @@
 """Reading a run folder, and writing its page."""
 
 import base64
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -24,13 +25,16 @@ _WAIT_SECONDS = 30.0
 
 @dataclass(frozen=True)
 class Report:
+    """The files that `report` wrote."""
+
     page: Path
     pictures: list[Path]
     comparison: Comparison | None = None
     """For a comparison: its result, with the shards joined."""
 
-    def to_json(self) -> dict[str, Any]:
-        files = {"page": str(self.page), "pictures": list(map(str, self.pictures))}
+    def to_json(self) -> dict[str, object]:
+        """The object that `--json` prints."""
+        files: dict[str, object] = {"page": str(self.page), "pictures": list(map(str, self.pictures))}
         return files | (self.comparison.to_json() if self.comparison else {})
 
 
@@ -61,7 +65,8 @@ def report(folder: Path | str) -> Report:
     return Report(path / PAGE, [path / name for name in pictures], comparison)
 
 
-def _body(path: Path, settings: dict[str, Any], result: dict[str, Any]) -> list[sections.Section]:
+def _body(path: Path, settings: Mapping[str, object], result: dict[str, Any]) -> list[sections.Section]:
+    """The sections for any run but a comparison. If training is unfinished, it adds a note to `result`."""
     costs = bool(result.get("costs", settings.get("costs")))
     body: list[sections.Section] = []
     if settings["command"] == "serve-agent":
@@ -84,6 +89,10 @@ def _body(path: Path, settings: dict[str, Any], result: dict[str, Any]) -> list[
 
 
 def _comparison(path: Path, settings: dict[str, Any]) -> Comparison:
+    """A comparison's result from its checkpoints, with a note of what is unfinished.
+
+    If `path` holds shards, those that go to the most steps are joined, and the joined result is saved there.
+    """
     shards = None if "shard" in settings else settings["shards"]
     folders = [path] if shards is None else [path / shard_name(index, shards) for index in range(shards)]
     found = {i: Scores.of(arrays) for i, one in enumerate(folders) if (arrays := latest_checkpoint(one)[0])}
