@@ -1,6 +1,7 @@
 """Learners by name, and the check that one suits its problem."""
 
 import dataclasses
+import functools
 import importlib
 import inspect
 import os
@@ -26,6 +27,7 @@ from bellmesh.agents.contract import (
 )
 from bellmesh.agents.evaluation.gap import Audited
 from bellmesh.agents.evaluation.learned import final_estimate
+from bellmesh.agents.evaluation.unused_options import is_unused
 from bellmesh.agents.functions.features import FeatureOptions
 from bellmesh.agents.learners.filtered import Filtered
 from bellmesh.agents.learners.visited import OnVisitedStates
@@ -194,6 +196,22 @@ class Agent:
             raise InputError(f"{self.name} cannot {reason}. {others}")
         with blaming(f"Building {self.name}"):
             return self._on_states(task) if self.memory == 1 else Filtered.of(self._on_states, task, self.memory)
+
+    def unused_options(self, task: Task) -> list[str]:
+        """The given options that have no effect on this task. A user's learner is trusted with its own."""
+        known = option_tools.parameters(self.cls.build, 1)
+        if not self.is_built_in or not (given := [name for name in self.options if name in known]):
+            return []
+        learner = self.build(task)
+
+        def build(name: str, value: object) -> Learner:
+            return dataclasses.replace(self, options=self.options | {name: value}).build(task)
+
+        return [
+            name
+            for name in given
+            if is_unused(self.options[name], known[name].annotation, functools.partial(build, name), learner)
+        ]
 
     def estimate(self, learner: Learner, task: Task, env: Environment) -> Estimate:
         """What one of its learners has learned, with a policy that can be saved and is matched to `env`."""

@@ -172,7 +172,7 @@ def holds_result(run: Path, shard: Any) -> bool:
     """A shard of a comparison has a folder of its own."""
     try:
         if shard is not None:
-            from bellmesh.commands.compare import shard_name
+            from bellmesh.results.comparison import shard_name
 
             run /= shard_name(*map(int, shard.split("/")))
         return isinstance(json.loads((run / RESULT).read_bytes()), dict)

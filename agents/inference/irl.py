@@ -22,7 +22,7 @@ from bellmesh.agents.planning.problem import Problem
 from bellmesh.core.arrays import Floats, Ints, Seeds
 from bellmesh.core.jit.kernels import kernel
 from bellmesh.core.streams import Stream, Use, spawn
-from bellmesh.envs.models.model import Model
+from bellmesh.envs.tables.model import Model
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

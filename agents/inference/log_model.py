@@ -19,7 +19,7 @@ from bellmesh.core.arrays import Floats, Ints, sums
 from bellmesh.core.objective import Objective
 from bellmesh.envs.files.log_csv import Log, compact
 from bellmesh.envs.models.mdp import MDP
-from bellmesh.envs.models.model import Model
+from bellmesh.envs.tables.model import Model
 
 # A pair's variance is shrunk toward the log's pooled variance, which counts as this many steps.
 _PRIOR_STEPS = 2.0

@@ -25,7 +25,7 @@ from bellmesh.agents.planning import planner
 from bellmesh.core.arrays import Flags, Floats, Ints, sums
 from bellmesh.core.errors import UnboundedError
 from bellmesh.core.intervals import Interval
-from bellmesh.envs.models.model import Model
+from bellmesh.envs.tables.model import Model
 
 # The number of posterior draws is `_WORK` over the model's outcomes, within these limits.
 _MOST_DRAWS, _FEWEST_DRAWS, _WORK = 120, 12, 3_000_000

@@ -17,7 +17,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bellmesh.agents.planning.answer import Answer
-from bellmesh.agents.planning.budget import Effort
+from bellmesh.agents.planning.budget import IterationBudget
 from bellmesh.agents.planning.graph import Graph, subproblem
 from bellmesh.agents.planning.iteration import BellmanIteration
 from bellmesh.agents.planning.problem import Problem
@@ -27,7 +27,9 @@ from bellmesh.core.errors import UnboundedError
 _NOT_REFINED = "Rounding differs between the model's recurrent classes, so the gain could not be found more closely."
 
 
-def solve_average(problem: Problem, tolerance: float, budget: Effort, label: Callable[[int], str] = str) -> Answer:
+def solve_average(
+    problem: Problem, tolerance: float, budget: IterationBudget, label: Callable[[int], str] = str
+) -> Answer:
     """Find the gain to within `tolerance`. Raises `UnboundedError` if the best gain depends on the start.
 
     `label` names a state for that error.
@@ -51,7 +53,9 @@ def solve_average(problem: Problem, tolerance: float, budget: Effort, label: Cal
     return min(answer, refined, key=lambda one: one.error_bound)
 
 
-def _solve_without_ends(problem: Problem, tolerance: float, budget: Effort, label: Callable[[int], str]) -> Answer:
+def _solve_without_ends(
+    problem: Problem, tolerance: float, budget: IterationBudget, label: Callable[[int], str]
+) -> Answer:
     """Solve on the states that have an action. No episode ends, so the others are never entered. They get NaN."""
     live, part = subproblem(Graph.of(problem), np.arange(len(problem.reward)), np.empty(problem.size, np.int32))
     found = solve_average(part, tolerance, budget, lambda state: label(int(live[state])))
@@ -64,7 +68,9 @@ def _solve_without_ends(problem: Problem, tolerance: float, budget: Effort, labe
     return Answer(values, choice, found.error_bound, gains=gains)
 
 
-def _solve_with_bounds(problem: Problem, tolerance: float, budget: Effort, label: Callable[[int], str]) -> Answer:
+def _solve_with_bounds(
+    problem: Problem, tolerance: float, budget: IterationBudget, label: Callable[[int], str]
+) -> Answer:
     """Iterate until Odoni's bounds are within `tolerance` of their midpoint, or can get no closer."""
     iteration = BellmanIteration(problem, 1.0, budget)
     for count, residual in enumerate(iteration.run(wanted=1.8 * tolerance), 1):

@@ -16,7 +16,7 @@ MAX_ITERATIONS = 1_000_000
 
 
 @dataclass
-class Effort:
+class IterationBudget:
     """How one solve is to iterate, how long it may take, and how many backups it has made."""
 
     evaluation: Evaluation = "auto"
@@ -41,11 +41,11 @@ class Effort:
 
 
 @contextlib.contextmanager
-def time_budget(evaluation: Evaluation, seconds: float | None) -> Iterator[Effort]:
+def time_budget(evaluation: Evaluation, seconds: float | None) -> Iterator[IterationBudget]:
     """A budget of `seconds` from now, or with no time limit. Its clock stops while kernels are compiled."""
     if seconds is None:
-        yield Effort(evaluation)
+        yield IterationBudget(evaluation)
         return
     in_range("The time limit", seconds, 0)
     with stopwatch() as elapsed:
-        yield Effort(evaluation, lambda: seconds - elapsed())
+        yield IterationBudget(evaluation, lambda: seconds - elapsed())

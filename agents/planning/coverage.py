@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bellmesh.agents.planning.action_table import ActionTable
+from bellmesh.agents.contract import ActionTable
 from bellmesh.agents.planning.graph import Graph
 from bellmesh.agents.planning.problem import Problem
 from bellmesh.core.arrays import Flags, Floats, sums
 from bellmesh.core.errors import InputError
-from bellmesh.envs.models.model import Model
+from bellmesh.envs.tables.model import Model
 
 
 def uncovered_states_by_step(

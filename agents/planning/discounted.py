@@ -11,12 +11,12 @@ to allow for rounding.
 import numpy as np
 
 from bellmesh.agents.planning.answer import Answer
-from bellmesh.agents.planning.budget import Effort
+from bellmesh.agents.planning.budget import IterationBudget
 from bellmesh.agents.planning.iteration import BellmanIteration
 from bellmesh.agents.planning.problem import EPSILON, Problem
 
 
-def solve_discounted(problem: Problem, discount: float, tolerance: float, budget: Effort) -> Answer:
+def solve_discounted(problem: Problem, discount: float, tolerance: float, budget: IterationBudget) -> Answer:
     """Solve to within `tolerance` if the budget and rounding allow. The answer's bound holds either way."""
     answer = _solve_with_bounds(problem, discount, tolerance, budget)
     if answer.error_bound <= tolerance or budget.is_spent:
@@ -29,7 +29,7 @@ def solve_discounted(problem: Problem, discount: float, tolerance: float, budget
     return min(answer, Answer.between(answer.values, lower, upper, below.choice), key=lambda a: a.error_bound)
 
 
-def _solve_with_bounds(problem: Problem, discount: float, tolerance: float, budget: Effort) -> Answer:
+def _solve_with_bounds(problem: Problem, discount: float, tolerance: float, budget: IterationBudget) -> Answer:
     """Iterate until MacQueen's bounds are within `tolerance` of their midpoint, or can get no closer."""
     iteration = BellmanIteration(problem, discount, budget)
     future = discount / (1 - discount)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bellmesh.agents.planning.answer import Answer
-from bellmesh.agents.planning.budget import Effort
+from bellmesh.agents.planning.budget import IterationBudget
 from bellmesh.agents.planning.iteration import BellmanIteration
 from bellmesh.agents.planning.problem import Problem, rounding
 from bellmesh.core.arrays import Array, Floats
@@ -18,7 +18,7 @@ MAX_DECISIONS = 2**29
 MAX_HORIZON = 10_000_000
 
 
-def solve_horizon(problem: Problem, horizon: int, discount: float, budget: Effort) -> Answer:
+def solve_horizon(problem: Problem, horizon: int, discount: float, budget: IterationBudget) -> Answer:
     """The optimal values v_0 and a choice of shape (H, S). Raises if the time limit passes first."""
     check_horizon(horizon, problem.size * horizon)
     iteration = BellmanIteration(problem, discount, budget)

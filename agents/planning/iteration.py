@@ -24,7 +24,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.planning.budget import Effort
+from bellmesh.agents.planning.budget import IterationBudget
 from bellmesh.agents.planning.chain import PolicyChain, sweep, sweep_repeatedly
 from bellmesh.agents.planning.linear import SINGULAR, Solver
 from bellmesh.agents.planning.problem import AHEAD, EPSILON, Problem, rounding
@@ -73,7 +73,7 @@ class BellmanIteration:
         self,
         problem: Problem,
         discount: float,
-        budget: Effort,
+        budget: IterationBudget,
         values: Floats | None = None,
         choice: Ints | None = None,
         solvable: Callable[[Ints], bool] = lambda choice: True,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bellmesh.agents.planning.budget import Effort
+from bellmesh.agents.planning.budget import IterationBudget
 from bellmesh.agents.planning.chain import PolicyChain
 from bellmesh.core.arrays import Floats, signed, unsigned
 from bellmesh.core.jit.kernels import kernel
@@ -41,7 +41,7 @@ class Solver:
     """
 
     def __init__(
-        self, chain: PolicyChain, discount: float, has_no_ends: bool, tries_gauss_seidel: bool, budget: Effort
+        self, chain: PolicyChain, discount: float, has_no_ends: bool, tries_gauss_seidel: bool, budget: IterationBudget
     ) -> None:
         self._budget = budget
         self._chain, self.discount, self._has_no_ends = chain, discount, has_no_ends

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bellmesh.agents.planning.action_table import ActionTable
+from bellmesh.agents.contract import ActionTable
 from bellmesh.agents.planning.answer import Answer
 from bellmesh.agents.planning.average import solve_average
-from bellmesh.agents.planning.budget import Effort, Evaluation, time_budget
+from bellmesh.agents.planning.budget import Evaluation, IterationBudget, time_budget
 from bellmesh.agents.planning.coverage import uncovered_states, uncovered_states_by_step
 from bellmesh.agents.planning.discounted import solve_discounted
 from bellmesh.agents.planning.graph import Graph, group_by_label, subproblem
@@ -21,7 +21,7 @@ from bellmesh.agents.planning.total import solve_total
 from bellmesh.core.arrays import Floats, Ints
 from bellmesh.core.errors import InputError, UnboundedError, some, unknown
 from bellmesh.core.objective import Kind, Objective
-from bellmesh.envs.models.model import Model
+from bellmesh.envs.tables.model import Model
 
 _INFINITE_HORIZON: tuple[Kind, ...] = ("discounted", "total", "average")
 METHODS: dict[str, tuple[Evaluation, tuple[Kind, ...]]] = {
@@ -66,10 +66,6 @@ class Plan:
         """The best action in each state, or -1; with a horizon, a row for each step."""
         choice = self.answer.choice[..., : self.model.states.size]
         return np.where(choice >= 0, self.model.action[choice], -1)
-
-    @property
-    def policy(self) -> ActionTable:
-        return ActionTable.deterministic(self.actions)
 
     def q_values(self) -> Floats:
         """Shape (K,). Q = r + discount * P v at the first step, or for the average Q = r - g + P h."""
@@ -175,7 +171,7 @@ def require_value(found: Plan, who: str) -> None:
         )
 
 
-def _chain_average(chain: Problem, tolerance: float, budget: Effort) -> Answer:
+def _chain_average(chain: Problem, tolerance: float, budget: IterationBudget) -> Answer:
     """The gains g and relative values h of a Markov reward process, which may have several recurrent classes.
 
     Each closed class is solved alone. On the transient states, g = P g and h = r - g + P h are then two problems of

@@ -8,7 +8,7 @@ from bellmesh.core.arrays import Array, Floats, Ints, read_only, signed, small, 
 from bellmesh.core.jit.intrinsics import prefetch
 from bellmesh.core.jit.kernels import kernel
 from bellmesh.core.threads import spread
-from bellmesh.envs.models.model import Model
+from bellmesh.envs.tables.model import Model
 
 AHEAD = 12
 """How many pairs before its use a scattered one is prefetched."""

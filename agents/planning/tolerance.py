@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bellmesh.agents.planning.answer import Answer
-from bellmesh.agents.planning.budget import Effort
+from bellmesh.agents.planning.budget import IterationBudget
 from bellmesh.core.arrays import Floats
 from bellmesh.core.options import in_range
 
@@ -32,7 +32,7 @@ def unit_of_rewards(rewards: Floats) -> float:
 
 
 def to_tolerance(
-    solve: Callable[[float], Answer], rewards: Floats, tolerance: float | None, budget: Effort
+    solve: Callable[[float], Answer], rewards: Floats, tolerance: float | None, budget: IterationBudget
 ) -> tuple[Answer, bool]:
     """Call `solve(error to aim for)` as often as needed. Returns the best answer and whether it is close enough.
 
@@ -59,7 +59,7 @@ def to_tolerance(
     return answer, answer.error_bound <= max(DEFAULT_TOLERANCE * unit, _DEFAULT_RELATIVE * _size(answer))
 
 
-def _solve_or_loosen(solve: Callable[[float], Answer], aim: float, rewards: Floats, budget: Effort) -> Answer:
+def _solve_or_loosen(solve: Callable[[float], Answer], aim: float, rewards: Floats, budget: IterationBudget) -> Answer:
     """Solve for `aim`. If that is lost in the rounding of large numbers, which can leave no bound, aim for less."""
     answer = solve(aim)
     for size in (_size(answer), float(np.abs(rewards).max())) if answer.error_bound > aim else ():

@@ -22,7 +22,7 @@ import numpy as np
 
 from bellmesh.agents.planning.answer import Answer
 from bellmesh.agents.planning.average import solve_average
-from bellmesh.agents.planning.budget import Effort
+from bellmesh.agents.planning.budget import IterationBudget
 from bellmesh.agents.planning.graph import Graph, group_by_label, subproblem
 from bellmesh.agents.planning.iteration import BellmanIteration
 from bellmesh.agents.planning.problem import Problem
@@ -33,7 +33,7 @@ _ATTEMPTS = 6
 
 
 def solve_total(
-    problem: Problem, tolerance: float, budget: Effort, label: Callable[[int], str] | None = None
+    problem: Problem, tolerance: float, budget: IterationBudget, label: Callable[[int], str] | None = None
 ) -> Answer:
     """Solve to within `tolerance`. States from which every policy may go on losing for ever get NaN.
 
@@ -74,7 +74,9 @@ def solve_total(
     return Answer(merged.values[representative[:-1]], choice, merged.error_bound)
 
 
-def _solve_ending(graph: Graph, tolerance: float, budget: Effort, label: Callable[[int], str] | None) -> Answer:
+def _solve_ending(
+    graph: Graph, tolerance: float, budget: IterationBudget, label: Callable[[int], str] | None
+) -> Answer:
     """Solve a problem that has no end component with zero rewards."""
     if label:
         _refuse_unbounded_cycles(graph, budget, label)
@@ -87,7 +89,7 @@ def _solve_ending(graph: Graph, tolerance: float, budget: Effort, label: Callabl
     return Answer(np.where(lost, np.nan, answer.values), np.append(pairs, -1)[answer.choice], answer.error_bound)
 
 
-def _refuse_unbounded_cycles(graph: Graph, budget: Effort, label: Callable[[int], str]) -> None:
+def _refuse_unbounded_cycles(graph: Graph, budget: IterationBudget, label: Callable[[int], str]) -> None:
     """Raise if an end component has a positive reward and a best long-run average that is not below 0."""
     reward = graph.problem.reward
     recurring = graph.without_dead_ends(np.ones(len(reward), bool))
@@ -119,7 +121,7 @@ def _refuse_unbounded_cycles(graph: Graph, budget: Effort, label: Callable[[int]
             )
 
 
-def _solve_with_bounds(graph: Graph, tolerance: float, budget: Effort) -> Answer:
+def _solve_with_bounds(graph: Graph, tolerance: float, budget: IterationBudget) -> Answer:
     """Bound v* from both sides, given that every state can be sure to end and that not ending loses without limit.
 
     It starts from a policy that ends. If no bounds are proven within the budget, the error bound is infinite.

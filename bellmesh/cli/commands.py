@@ -15,6 +15,7 @@ from bellmesh.cli import display
 from bellmesh.cli import options as o
 from bellmesh.core.errors import BellmeshError
 from bellmesh.core.terminal import escaped
+from bellmesh.results.text import plural, rounded_up
 
 commands = typer.Typer()
 
@@ -48,9 +49,7 @@ def solve(
     """Find the optimal policy of a known model, with a proven error bound."""
     solution = _show(context, bellmesh.solve, display.solution_text, progress=True)
     if not solution.converged and not hasattr(solution, "lower"):  # A POMDP's bounds are its answer.
-        raise BellmeshError(
-            f"The tolerance was missed: the error is at most {display.rounded_up(solution.error_bound)}."
-        )
+        raise BellmeshError(f"The tolerance was missed: the error is at most {rounded_up(solution.error_bound)}.")
 
 
 @commands.command()
@@ -152,7 +151,7 @@ def compare(
 ) -> None:
     """Compare agents over many independent seeds."""
     if failed := _show(context, bellmesh.compare, display.comparison_text, progress=True).failed:
-        raise BellmeshError(f"{display.plural(len(failed), 'run')} failed.")
+        raise BellmeshError(f"{plural(len(failed), 'run')} failed.")
 
 
 @commands.command()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from bellmesh.core.errors import some
 from bellmesh.core.terminal import escaped
+from bellmesh.results.text import comparison_rows, interval_text, number, plural, rounded_up
 
 if TYPE_CHECKING:
     from bellmesh.commands.belief import Belief
@@ -169,23 +170,6 @@ def comparison_text(comparison: "Comparison") -> str:
     )
 
 
-def comparison_rows(comparison: "Comparison", part: str) -> list[list[str]]:
-    entries = getattr(comparison, part)
-    heading = [measure_name(measure, comparison.costs) for measure in next(iter(entries.values()))]
-    rows = [[label, *map(interval_text, measures.values())] for label, measures in entries.items()]
-    return [["agent" if part == "agents" else "paired difference", *heading], *rows]
-
-
-def measure_name(measure: str, costs: bool) -> str:
-    return {"total_reward": "total cost" if costs else "total reward", "rms_error": "RMS error"}.get(measure, measure)
-
-
-def interval_text(interval: "Interval", exact: bool = False) -> str:
-    if exact:
-        return f"{number(interval.mean)} (error at most {rounded_up(interval.high - interval.mean)})"
-    return f"{number(interval.mean)} ({number(interval.low)} to {number(interval.high)})"
-
-
 def verdict_text(difference: "Interval", costs: bool) -> str:
     if difference.low <= 0 <= difference.high:
         return "Neither policy is shown to be better."
@@ -263,24 +247,6 @@ def aligned(rows: Sequence[Sequence[str]], left: tuple[int, ...] = ()) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     padded = ([(cell.ljust if i in left else cell.rjust)(widths[i]) for i, cell in enumerate(row)] for row in rows)
     return "\n".join("  ".join(row).rstrip() for row in padded)
-
-
-def number(value: float, form: str = ".6g") -> str:
-    if not math.isfinite(value):
-        return "-"
-    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else format(value, form)
-
-
-def rounded_up(bound: float) -> str:
-    """Two figures, never below the bound."""
-    if not 0 < bound < math.inf:
-        return f"{bound:g}"
-    unit = 10.0 ** (math.floor(math.log10(bound)) - 1)
-    return f"{math.ceil(bound / unit) * unit:.2g}"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def worth(result: "Result") -> str:

@@ -26,7 +26,7 @@ from bellmesh.core.user_code.data_files import digests_of
 from bellmesh.envs.description import Description, Mode, in_mode
 from bellmesh.envs.environment import Environment
 from bellmesh.results.base import shown
-from bellmesh.results.comparison import Comparison, Scores
+from bellmesh.results.comparison import Comparison, Scores, shard_name
 from bellmesh.server.cluster.backends import MAX_WORKERS, open_backend
 from bellmesh.server.cluster.supervisor import Supervisor
 from bellmesh.server.interrupts import uninterrupted
@@ -216,10 +216,6 @@ def _folder(
     with RunFolder(out, settings, _SHARD_WAIT_SECONDS, definitions) as parent:
         (own := parent.path / shard_name(index, shards)).mkdir(exist_ok=True)
     return RunFolder(own, settings | {"shard": index}, definitions=definitions)
-
-
-def shard_name(index: int, shards: int) -> str:
-    return f"shard-{index}-of-{shards}"
 
 
 def _take_up(folder: RunFolder, scores: Scores) -> None:

@@ -134,7 +134,8 @@ def _exactly(model: Model, objective: Objective, policies: list[Policy]) -> dict
     for plan, who in zip(plans, ("the policy", "the policy that it is compared against"), strict=False):
         planner.require_value(plan, who)
     value, *other = (Interval.around(plan.start_value, plan.answer.error_bound) for plan in plans)
-    found = {"exact": True, "value": value, "values": plans[0].values, "plan": plans[0], "notes": ()}
+    found = {"exact": True, "value": value, "values": plans[0].values, "plan": plans[0]}
+    found["notes"] = tuple(note for plan in plans for note in plan.notes)
     if other:
         bound = sum(plan.answer.error_bound for plan in plans)
         found |= {"against": other[0], "difference": Interval.around(value.mean - other[0].mean, bound)}

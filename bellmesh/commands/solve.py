@@ -93,7 +93,7 @@ def solve(
         with stopwatch() as elapsed:
             found = plan(model, objective, method, tolerance, time_limit)
             tables = table_fields(environment, found.values, found.actions)
-        notes = model.notes
+        notes = model.notes + found.notes
         if objective.kind == "total" and len(lost := np.flatnonzero(np.isnan(found.values)).tolist()):
             names = some(map(model.states.label, lost))
             notes += (f"No policy is sure to end from these states, so they have no value: {names}.",)

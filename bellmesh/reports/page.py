@@ -10,11 +10,10 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from bellmesh.commands.compare import shard_name
 from bellmesh.core.archives import RESULT, read_arrays, read_json, read_settings
 from bellmesh.core.errors import InputError, some
 from bellmesh.reports import sections
-from bellmesh.results.comparison import Comparison, Scores
+from bellmesh.results.comparison import Comparison, Scores, shard_name
 from bellmesh.results.tables import VIEW
 from bellmesh.server.runs.coordinator import curve_in
 from bellmesh.server.runs.folder import FINAL, RunFolder, latest_checkpoint

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from bellmesh.cli import display
 from bellmesh.core.archives import RESULT
 from bellmesh.core.arrays import Array, Arrays, Floats
 from bellmesh.core.errors import DamagedError
@@ -18,6 +17,7 @@ from bellmesh.core.intervals import Interval
 from bellmesh.reports import figures
 from bellmesh.reports.figures import Line
 from bellmesh.results.comparison import Comparison
+from bellmesh.results.text import comparison_rows, interval_text, measure_name, number, plural
 
 _MOST_ROWS = 200
 
@@ -47,7 +47,7 @@ def listing(title: str, entries: Mapping[str, object]) -> Section:
 def _text(key: str, value: object) -> str | None:
     """A value from JSON as the text of a cell, or None if it is to be left out."""
     if isinstance(value, dict) and value.keys() == {"mean", "low", "high"}:
-        return display.interval_text(Interval(*(np.nan if one is None else one for one in value.values())))
+        return interval_text(Interval(*(np.nan if one is None else one for one in value.values())))
     if key in ("versions", "agent_options", "parameters") and isinstance(value, dict) and value:
         return ", ".join(f"{name} {item}" for name, item in value.items())
     if key in ("agents", "spaces", "state_parts", "action_parts") and isinstance(value, list):
@@ -56,25 +56,25 @@ def _text(key: str, value: object) -> str | None:
         return None
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return display.number(value) if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
+    return number(value) if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
 
 
 def of_comparison(comparison: Comparison) -> Iterator[Section]:
     """The agents' scores, failures, learning curves, paired differences and speed."""
     scores = comparison.scores
-    about = f"{display.plural(comparison.seeds, 'seed')} of {comparison.steps:,} steps. Means, with 95% intervals."
-    yield Section("Agents", about, display.comparison_rows(comparison, "agents"))
+    about = f"{plural(comparison.seeds, 'seed')} of {comparison.steps:,} steps. Means, with 95% intervals."
+    yield Section("Agents", about, comparison_rows(comparison, "agents"))
     if comparison.failed:
         rows = [[one["agent"], str(one["seed"]), one["error"]] for one in comparison.failed]
         yield Section("Failed seeds", "The means leave these out.", [["agent", "seed", "error"], *rows])
     for measure in reversed(scores.about["measures"]):
-        name = display.measure_name(measure, comparison.costs)
+        name = measure_name(measure, comparison.costs)
         curves = {label: scores.curves(i, measure) for i, label in enumerate(scores.about["labels"])}
         if drawn := {label: _band(scores.marks, seeds) for label, seeds in curves.items() if len(seeds)}:
             text = "The mean over seeds, with its 95% interval."
             yield Section(name[0].upper() + name[1:], text, picture=figures.lines(drawn, "steps", name))
     if comparison.differences:
-        yield Section("Differences", "On the same seeds.", display.comparison_rows(comparison, "differences"))
+        yield Section("Differences", "On the same seeds.", comparison_rows(comparison, "differences"))
     steps = int(scores.done.sum()) * comparison.steps
     yield Section(
         "Throughput", f"{steps:,} steps in {scores.seconds:.3g} s: {steps / max(scores.seconds, 1e-9):,.0f} a second."
@@ -148,7 +148,7 @@ def of_tables(result: Mapping[str, Any], view: Arrays) -> Iterator[Section]:
             picture = figures.grid_map(view["grid"], np.where(visits > 0, visits, np.nan), "visits")
         else:
             picture = draw(visits, "visits")
-        text = f"It acted in {np.count_nonzero(visits):,} of {display.plural(len(visits), 'state')}."
+        text = f"It acted in {np.count_nonzero(visits):,} of {plural(len(visits), 'state')}."
         yield Section("Coverage", text, picture=picture)
     if shown := labels[:_MOST_ROWS]:
         # A list and not a dict by heading, since a part may be called "value" or "action".
@@ -201,7 +201,7 @@ def _plane(title: str, numbers: Array, span: Floats, label: str, parts: Sequence
 
 
 def _range(interval: Mapping[str, float] | None) -> str:
-    return " to ".join(display.number(interval[end]) for end in ("low", "high")) if interval else ""
+    return " to ".join(number(interval[end]) for end in ("low", "high")) if interval else ""
 
 
 def _chances(chances: Mapping[str, float] | None) -> str:
@@ -240,14 +240,14 @@ def of_served(folder: Path, costs: bool) -> Iterator[Section]:
         if len(own):
             totals, count = own[paid].to_numpy(), np.arange(1, len(own) + 1)
             means.append(Interval.of_mean(totals))
-            rows.append([who, f"{len(own):,}", f"{own['steps'].sum():,}", display.interval_text(means[-1])])
+            rows.append([who, f"{len(own):,}", f"{own['steps'].sum():,}", interval_text(means[-1])])
             running = np.cumsum(totals) / count
             variance = np.maximum(0, np.cumsum(totals**2) / count - running**2) / np.maximum(1, count - 1)
             margin = np.where(count >= 5, stdtrit(np.maximum(1, count - 1), 0.975) * np.sqrt(variance), np.nan)
             drawn[who] = Line(own["decision"].to_numpy(), running, running - margin, running + margin)
     if len(means) == 2:
         difference = Interval.around(means[0].mean - means[1].mean, math.hypot(*(m.high - m.mean for m in means)))
-        rows.append(["agent - baseline", "", "", display.interval_text(difference)])
+        rows.append(["agent - baseline", "", "", interval_text(difference)])
     text = f"{len(steps):,} decisions. Open episodes count up to their last reward. Intervals are 95%."
     if len(shadowed := steps.filter("baseline")):
         text += (

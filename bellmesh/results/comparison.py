@@ -133,3 +133,8 @@ class Comparison(Result):
 def _means(samples: Mapping[str, Floats]) -> dict[str, Interval]:
     none = Interval(math.nan, math.nan, math.nan)
     return {measure: Interval.of_mean(values) if len(values) else none for measure, values in samples.items()}
+
+
+def shard_name(index: int, shards: int) -> str:
+    """The folder, within a comparison's, that holds one shard."""
+    return f"shard-{index}-of-{shards}"

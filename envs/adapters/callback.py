@@ -15,7 +15,7 @@ from bellmesh.core.errors import EnvironmentFault, InputError, summarise, unknow
 from bellmesh.core.option_text import Typed
 from bellmesh.core.options import checked, parameters
 from bellmesh.core.spaces import Discrete, Finite, Space, Tuple, indexed
-from bellmesh.core.spaces.labels import in_part_order
+from bellmesh.core.spaces.labels import in_part_order, parts_class
 from bellmesh.core.spaces.text import parse_space
 from bellmesh.core.user_code.loading import target_of
 from bellmesh.envs.adapters.gym_sessions import GymEnvironment, convert_space
@@ -73,7 +73,7 @@ class OwnLoop:
         if isinstance(space, Discrete):
             action = space.item(action - space.start)
         elif isinstance(space, Tuple) and space.part_names:
-            action = space.item(np.array(action))
+            action = parts_class(space.part_names)(action)  # Numbers, as for parts with no names.
         self._told.put(action)
         return self._hear()
 

@@ -10,10 +10,10 @@ import pytest
 
 import bellmesh
 from bellmesh.agents.planning import linear
+from bellmesh.agents.planning.budget import IterationBudget
 from bellmesh.agents.planning.discounted import solve_discounted
 from bellmesh.agents.planning.pomdp import initial_bounds
 from bellmesh.agents.planning.problem import Problem
-from bellmesh.agents.planning.search import Effort
 from bellmesh.cli.options import read_job
 from bellmesh.core.objective import Objective
 from tests.support.helpers import BELLMESH, Caller, cli, write
@@ -73,7 +73,7 @@ def test_the_linear_solvers_look_at_the_clock_and_begin_nothing_that_cannot_stop
     model, reads = bellmesh.make("grid", size=60), itertools.count()
     right = bellmesh.solve(model, discount=0.99999).values
     monkeypatch.setattr(linear.Solver, "_factored", None)
-    effort = Effort("exact", lambda: 1e-6 * (50 - next(reads)))
+    effort = IterationBudget("exact", lambda: 1e-6 * (50 - next(reads)))
     found = solve_discounted(Problem.of(model), 0.99999, 1e-6, effort)
     assert next(reads) < 60 and effort.iterations < 5
     assert np.abs(found.values[:-1] - right).max() <= found.error_bound

@@ -151,7 +151,7 @@ def looping(legal):
 def test_an_own_loop_lists_whole_actions_of_several_parts(actions, legal):
     run, sent = looping(legal)
     tried(run, state="0:0", actions=actions)
-    assert sent == ({("off", 0), ("on", 1)} if "on" in actions else set(legal))
+    assert sent == {(0 if a == "on" else a, b) for a, b in legal}
 
 
 @pytest.mark.parametrize(

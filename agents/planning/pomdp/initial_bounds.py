@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
+from bellmesh.agents.contract import ANY_ACTION, ActionTable
 from bellmesh.agents.planning import planner
-from bellmesh.agents.planning.action_table import ANY_ACTION, ActionTable
 from bellmesh.agents.planning.pomdp.dynamics import Dynamics
 from bellmesh.core.arrays import Floats, Ints
 from bellmesh.core.errors import BellmeshError, UnboundedError
