@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:flock not supported")
 
 DIE_HOLDING = """
 import errno, fcntl, os, pathlib, socket, sys
-from bellmesh.server.folder_lock import locked
+from bellmesh.server.runs.folder_lock import locked
 
 def missing(*_):
     raise OSError(errno.ENOSYS, "")
