@@ -1,13 +1,15 @@
-"""Errors whose message is meant for the user."""
+"""Errors whose message is meant for the user, and ways to say where an error in a user's code came from."""
 
 import difflib
 import os
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+from bellmesh.core.origin import is_users
 from bellmesh.core.terminal import escaped
 
 IN_COMPILED_CODE = "in compiled code"
+_COMPILED = "_raised_in_compiled_code"
 
 
 class BellmeshError(Exception):
@@ -26,7 +28,7 @@ class InputError(BellmeshError, ValueError):
 
 
 class DamagedError(InputError):
-    """Something that Bellmesh stored is no longer whole."""
+    """A file or folder that Bellmesh stored is incomplete or corrupt."""
 
 
 class UnboundedError(InputError):
@@ -66,10 +68,46 @@ def some(names: Iterable[object], limit: int = 5) -> str:
     return escaped(", ".join(map(str, listed[:limit]))) + more
 
 
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """An error, then the one that it was raised `from`, and so on."""
+    seen = set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen:
+        seen.add(id(link))
+        yield link
+        link = link.__cause__
+
+
+def note_compiled(error: BaseException) -> None:
+    """Record that machine code raised this error, so that its traceback lacks the line."""
+    vars(error)[_COMPILED] = True
+
+
+def raised_in_compiled_code(error: BaseException) -> bool:
+    """Whether a running kernel raised this error or one of its causes. `jit.plain` can then find the line."""
+    return any(_COMPILED in vars(one) for one in causes(error))
+
+
+def users_frame(error: BaseException) -> traceback.FrameSummary | None:
+    """The innermost frame that is neither Bellmesh's nor a library's.
+
+    Bellmesh's own errors often wrap the user's, so for them the causes are searched first.
+    """
+    chain = list(causes(error))
+    wrappers = [one for one in reversed(chain) if isinstance(one, BellmeshError)]
+    for one in (*(one for one in chain if not isinstance(one, BellmeshError)), *wrappers):
+        if frames := [(frame, line) for frame, line in traceback.walk_tb(one.__traceback__) if is_users(frame, line)]:
+            frame, line = frames[-1]
+            return traceback.FrameSummary(frame.f_code.co_filename, line, frame.f_code.co_name)
+    return None
+
+
 def summarise(error: BaseException) -> str:
-    """One line for an exception from a user's code: its type, its text and where it was raised."""
-    frames = traceback.extract_tb(error.__traceback__)
-    where = f" ({os.path.basename(frames[-1].filename)}, line {frames[-1].lineno})" if frames else ""
-    if frames and frames[-1].filename.endswith(os.path.join("jit", "kernels.py")):
-        where = f" ({IN_COMPILED_CODE}: NUMBA_DISABLE_JIT=1 shows the line)"
-    return f"{type(error).__name__}: {error}{where}"
+    """One line for an exception from a user's code: its type, its text and the user's line, or else the last one."""
+    frame = users_frame(error)
+    if frame is None and _COMPILED not in vars(error):
+        frame = next(reversed(traceback.extract_tb(error.__traceback__)), None)
+    where = [f"{os.path.basename(frame.filename)}, line {frame.lineno}"] if frame else []
+    if _COMPILED in vars(error):
+        where.append(IN_COMPILED_CODE if frame else f"{IN_COMPILED_CODE}: NUMBA_DISABLE_JIT=1 shows the line")
+    return f"{type(error).__name__}: {error}" + (f" ({', '.join(where)})" if where else "")

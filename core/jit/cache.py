@@ -11,43 +11,45 @@ import os
 import pickle
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import llvmlite
 import numba
 import numpy as np
-from numba.core import caching, compiler, types, typing
+from numba.core import base, caching, codegen, compiler, types, typing
 
 from bellmesh.core.files import replacing
 from bellmesh.core.jit.fingerprint import fingerprint
 
 _UNUSED_SECONDS = 30 * 24 * 3600
-# These decide how code is generated without being mentioned by it.
-_MACHINERY = hashlib.sha256(
-    b"".join(
-        Path(__file__).with_name(name).read_bytes()
-        for name in ("cache.py", "inlining.py", "kernels.py", "intrinsics.py")
-    )
-).hexdigest()
+# The files of this folder decide how code is generated without being mentioned by it.
+_MACHINERY = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))).hexdigest()
 
 
 def cache_folder() -> Path:
+    """The folder that holds the machine code: BELLMESH_CACHE_DIR, or else `bellmesh` in the user's cache."""
     if chosen := os.environ.get("BELLMESH_CACHE_DIR"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "bellmesh")
 
 
 class KernelCache(caching.NullCache):  # type: ignore[misc]
-    """Takes the place of a Numba dispatcher's cache."""
+    """A replacement for a Numba dispatcher's cache. It calls `on_use` before any code is loaded or compiled.
 
-    def __init__(self, function: Callable[..., Any], options: dict[str, Any], on_use: Callable[[], None]) -> None:
+    Each file starts with the SHA-256 of the rest, so a damaged one is compiled again.
+    """
+
+    def __init__(
+        self, function: Callable[..., object], options: Mapping[str, object], on_use: Callable[[], None]
+    ) -> None:
         self._on_use = on_use
         self._function = function
         self._options = options
 
-    def load_overload(self, signature: tuple[Any, ...], context: Any) -> Any:
+    def load_overload(
+        self, signature: tuple[types.Type, ...], context: base.BaseContext
+    ) -> compiler.CompileResult | None:
         self._on_use()
         path = self._path(signature, context.codegen())
         try:
@@ -70,7 +72,7 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
             context, code, descriptor, environment, called, False, (), "", reload, others
         )
 
-    def save_overload(self, signature: tuple[Any, ...], compiled: Any) -> None:
+    def save_overload(self, signature: tuple[types.Type, ...], compiled: compiler.CompileResult) -> None:
         if compiled.library.has_dynamic_globals:  # It holds addresses in this process.
             return
         code, descriptor, environment, called, _, _, _, reload, others = compiled._reduce()
@@ -88,14 +90,14 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
                 if time.time() - old.stat().st_mtime > _UNUSED_SECONDS:
                     old.unlink()
 
-    def _path(self, signature: tuple[Any, ...], codegen: Any) -> Path:
-        tools = sys.version, numba.__version__, llvmlite.__version__, np.__version__, codegen.magic_tuple()
+    def _path(self, signature: tuple[types.Type, ...], generator: codegen.CPUCodegen) -> Path:
+        tools = sys.version, numba.__version__, llvmlite.__version__, np.__version__, generator.magic_tuple()
         settings = repr(self._options), numba.config.BOUNDSCHECK, repr(numba.config.OPT)
         key = fingerprint(_MACHINERY, tools, settings, self._function, tuple(map(_describe, signature)))
         return cache_folder() / f"{self._function.__name__}-{key}.kernel"
 
 
-def _describe(kind: Any) -> Any:
+def _describe(kind: types.Type) -> object:
     """A Numba type in a form that is the same in every process."""
     if isinstance(kind, types.BaseTuple):
         return getattr(kind, "instance_class", None), tuple(map(_describe, kind.types))

@@ -4,26 +4,30 @@ Numba optimises every function fully and makes machine code for it, even one tha
 several deep, so that was over half of all the time spent compiling.
 """
 
-from typing import Any
+from types import FunctionType
 
 import llvmlite.binding as llvm
 from numba.core import codegen, compiler
 
+from bellmesh.core.jit.failures import RecordingCompiler
+
 
 class _Library(codegen.JITCodeLibrary):  # type: ignore[misc]
-    def _optimize_functions(self, module: Any) -> None:
+    """A library that keeps its functions as LLVM code, for its callers to optimise."""
+
+    def _optimize_functions(self, module: llvm.ModuleRef) -> None:
         module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
-        """Enough to keep its callers' modules small."""
+        """Run only the cheap passes, which are enough to keep its callers' modules small."""
         passes, builder = self._codegen._module_pass_manager(
             loop_vectorize=False, slp_vectorize=False, opt=1, cost="cheap"
         )
         passes.run(self._final_module, builder)
 
     def _finalize_final_module(self) -> None:
-        """Only the variables that Numba goes on to set are given to the machine."""
-        whole: Any = vars(self)["_final_module"]
+        """Make machine code for no function, but only for the global variables that Numba goes on to set."""
+        whole: llvm.ModuleRef = vars(self)["_final_module"]
         self._finalize_dynamic_globals()
         wanted = [str(one) for one in whole.global_variables if "NumbaEnv" in one.name]
         self._final_module = llvm.parse_assembly(
@@ -33,7 +37,9 @@ class _Library(codegen.JITCodeLibrary):  # type: ignore[misc]
         self._loaded, self._final_module = self._final_module, whole
 
 
-class ForInlining(compiler.Compiler):  # type: ignore[misc]
-    def compile_extra(self, function: Any) -> Any:
+class ForInlining(RecordingCompiler):
+    """The compiler for the form of a kernel that other kernels call."""
+
+    def compile_extra(self, function: FunctionType) -> compiler.CompileResult:
         self.state.library = _Library(self.state.targetctx.codegen(), function.__qualname__)
         return super().compile_extra(function)

@@ -5,72 +5,120 @@ Each has a plain Python form too, so kernels also run with NUMBA_DISABLE_JIT=1.
 
 import time
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, errors, types
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic, overload
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from bellmesh.core.arrays import Array, Flags
+from bellmesh.core.jit.kinds import is_number, is_vector, is_whole, items_of
+
+F = TypeVar("F")
+
+_Form: TypeAlias = Callable[..., object]
+"""The function that Numba compiles in place of the plain one, chosen for the types of the arguments."""
+_Values: TypeAlias = Sequence[ir.Value]
+_Typed: TypeAlias = tuple[Signature, Callable[[BaseContext, ir.IRBuilder, Signature, _Values], ir.Value]]
+"""An intrinsic's signature, and the function that writes its LLVM code."""
+
+_intrinsic: Callable[[Callable[..., _Typed]], Callable[..., object]] = intrinsic
+# Numba lets only a function that counts references return a view. Inlining leaves no count behind.
+_VIEW = {"inline": "always", "jit_options": {"_nrt": True}}
+_SMALL = {"jit_options": {"forceinline": True}}
+
+
+class WrongLength(ValueError):
+    """An observation or action does not have as many numbers as its space."""
+
+
+def _compiled_form(plain: Callable[..., object], **options: object) -> Callable[[F], F]:
+    """Decorates a function that, given the types of the arguments, returns the compiled form of `plain`."""
+    register: Callable[[F], F] = overload(plain, strict=False, **options)
+    return register
 
 
 def read(array: Array, lane: int) -> Any:
-    """A lane's index or, from a two-dimensional array, its vector."""
+    """Read a lane's index from a one-dimensional array, or its vector from a two-dimensional one."""
     return int(array[lane]) if array.ndim == 1 else array[lane]
 
 
-# Numba lets only a function that counts references return a view. Inlining leaves no count behind.
-_VIEW = {"inline": "always", "jit_options": {"_nrt": True}, "strict": False}
-
-
-@overload(read, **_VIEW)  # type: ignore[untyped-decorator]
-def _read(array: Any, lane: Any) -> Any:
+@_compiled_form(read, **_VIEW)
+def _read(array: types.Type, lane: types.Type) -> _Form:
     if array.ndim == 1:  # Passing through uint32 tells the compiler that the index is not negative.
         return lambda array, lane: np.int64(np.uint32(array[lane]))
     return lambda array, lane: array[lane]
 
 
 def member(vectors: Array | None, index: int) -> Any:
-    """That row of the vectors or, with none, the index itself."""
+    """The member of a space that an index stands for: that row of `vectors` or, if they are None, the index itself."""
     return index if vectors is None else vectors[index]
 
 
-@overload(member, **_VIEW)  # type: ignore[untyped-decorator]
-def _member(vectors: Any, index: Any) -> Any:
+@_compiled_form(member, **_VIEW)
+def _member(vectors: types.Type, index: types.Type) -> _Form:
     return (
         (lambda vectors, index: index) if isinstance(vectors, types.NoneType) else lambda vectors, index: vectors[index]
     )
 
 
-def write(array: Array, lane: int, value: Any) -> None:
-    """Store a lane's number, tuple or vector."""
+def write(array: Array, lane: int, value: object) -> None:
+    """Store a lane's number, tuple or vector. A tuple may mix integers, floats and bools."""
+    if array.ndim > 1 and (length := np.size(np.asarray(value))) != array.shape[1]:
+        raise WrongLength(f"it has length {length}, and its space has length {array.shape[1]}")
     array[lane] = value
 
 
-@overload(write, jit_options={"forceinline": True}, strict=False)  # type: ignore[untyped-decorator]
-def _write(array: Any, lane: Any, value: Any) -> Any:
-    item = getattr(value, "dtype", value)
-    if isinstance(array.dtype, types.Integer) and not isinstance(item, types.Integer | types.Boolean):
-        raise errors.TypingError(f"an observation of a discrete space must hold integers, not {value}")
-    if (array.ndim == 1) != (item is value):
-        raise errors.TypingError(f"an observation of type {value} does not have the shape of its space")
+def misfit(array: types.Array, value: types.Type) -> str | None:
+    """Why `write` cannot store a value of this type in the array for a space, to follow "but". None if it can."""
+    if isinstance(value, types.NoneType | types.Optional):
+        return "every path must return one."
+    if array.ndim == 1 and not is_number(value):
+        return "its space needs a single integer."
+    if array.ndim > 1 and not is_vector(value):
+        return "its space needs a tuple or array with a number for each part or dimension. A tuple of one is `(x,)`."
+    if isinstance(array.dtype, types.Integer) and not all(map(is_whole, items_of(value))):
+        return "its space is discrete and needs integers. Use `int(...)`, or a `Box` for continuous values."
+    return None
 
-    def write_number(array: Array, lane: int, value: Any) -> None:
+
+@_compiled_form(write, **_SMALL)
+def _write(array: types.Type, lane: types.Type, value: types.Type) -> _Form:
+    if why := misfit(array, value):
+        raise errors.TypingError(f"a value of type {value} was given, but {why}")
+
+    def write_number(array: Array, lane: int, value: float) -> None:
         array[lane] = value
 
-    def write_vector(array: Array, lane: int, value: Any) -> None:
+    def write_vector(array: Array, lane: int, value: Array) -> None:
         if len(value) != array.shape[1]:
-            raise ValueError("the observation does not have the length of its space")
+            raise WrongLength("an observation or action does not have the length of its space")
         for i in range(len(value)):
             array[lane, i] = value[i]
 
+    if isinstance(value, types.BaseTuple) and not isinstance(value, types.UniTuple | types.NamedUniTuple):
+        return lambda array, lane, value: write(array, lane, _as_items_of(array, value))
     return write_number if array.ndim == 1 else write_vector
 
 
-def legal_actions(choices: Any, masks: Flags | None, lane: int) -> Any:
+@_intrinsic
+def _as_items_of(typing_context: object, array: types.Type, value: types.Type) -> _Typed:
+    """A tuple with each item converted to the array's type, since a loop can index only a tuple of one type."""
+
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: _Values) -> ir.Value:
+        items = zip(cgutils.unpack_tuple(builder, args[1]), value.types, strict=True)
+        converted = [context.cast(builder, item, kind, array.dtype) for item, kind in items]
+        return context.make_tuple(builder, signature.return_type, converted)
+
+    return types.UniTuple(array.dtype, len(value))(array, value), generate
+
+
+def legal_actions(choices: object, masks: Flags | None, lane: int) -> Any:
     """A flag for each action. `choices` allows them all, and is a tuple if they are few.
 
     A tuple's length is part of its type, so loops over the result unroll; without masks its flags are
@@ -79,8 +127,8 @@ def legal_actions(choices: Any, masks: Flags | None, lane: int) -> Any:
     return choices if masks is None else masks[lane]
 
 
-@overload(legal_actions, **_VIEW)  # type: ignore[untyped-decorator]
-def _legal_actions(choices: Any, masks: Any, lane: Any) -> Any:
+@_compiled_form(legal_actions, **_VIEW)
+def _legal_actions(choices: types.Type, masks: types.Type, lane: types.Type) -> _Form:
     unmasked = isinstance(masks, types.NoneType)
     if not isinstance(choices, types.BaseTuple):
         return (lambda choices, masks, lane: choices) if unmasked else lambda choices, masks, lane: masks[lane]
@@ -91,13 +139,13 @@ def _legal_actions(choices: Any, masks: Any, lane: Any) -> Any:
     return lambda choices, masks, lane: to_fixed_tuple(masks[lane], size)
 
 
-def is_allowed(action: Any, legal: Any) -> bool:
+def is_allowed(action: int | Array | tuple[float, ...], legal: Sequence[bool] | Flags) -> bool:
     """Whether an index is a legal action. Any vector is allowed, since it is clipped to its box."""
     return isinstance(action, np.ndarray | tuple) or bool(0 <= action < len(legal) and legal[action])
 
 
-@overload(is_allowed, jit_options={"forceinline": True}, strict=False)  # type: ignore[untyped-decorator]
-def _is_allowed(action: Any, legal: Any) -> Any:
+@_compiled_form(is_allowed, **_SMALL)
+def _is_allowed(action: types.Type, legal: types.Type) -> _Form:
     if isinstance(action, types.Array | types.BaseTuple):
         return lambda action, legal: True
     return lambda action, legal: 0 <= action < len(legal) and legal[action]
@@ -109,21 +157,21 @@ def copy_row(target: Array | None, source: Array | None, lane: int) -> None:
         target[lane] = source[lane]
 
 
-@overload(copy_row, jit_options={"forceinline": True}, strict=False)  # type: ignore[untyped-decorator]
-def _copy_row(target: Any, source: Any, lane: Any) -> Any:
+@_compiled_form(copy_row, **_SMALL)
+def _copy_row(target: types.Type, source: types.Type, lane: types.Type) -> _Form:
     if isinstance(target, types.NoneType):
         return lambda target, source, lane: None
     return lambda target, source, lane: write(target, lane, source[lane])
 
 
-def same_row(array: Array, lane: int, value: Any) -> bool:
+def same_row(array: Array, lane: int, value: object) -> bool:
     """Whether a lane holds this number or vector."""
     return bool(np.all(array[lane] == value))
 
 
-@overload(same_row, jit_options={"forceinline": True}, strict=False)  # type: ignore[untyped-decorator]
-def _same_row(array: Any, lane: Any, value: Any) -> Any:
-    def same_vector(array: Array, lane: int, value: Any) -> bool:
+@_compiled_form(same_row, **_SMALL)
+def _same_row(array: types.Type, lane: types.Type, value: types.Type) -> _Form:
+    def same_vector(array: Array, lane: int, value: Array) -> bool:
         for i in range(len(value)):  # noqa: SIM110
             if array[lane, i] != value[i]:
                 return False
@@ -132,18 +180,18 @@ def _same_row(array: Any, lane: Any, value: Any) -> Any:
     return same_vector if array.ndim > 1 else lambda array, lane, value: array[lane] == value
 
 
-def checksum(value: Any) -> float:
+def checksum(value: float | Array) -> float:
     """A number itself, or the sum of a vector."""
     return float(np.sum(value))
 
 
-@overload(checksum, strict=False)  # type: ignore[untyped-decorator]
-def _checksum(value: Any) -> Any:
+@_compiled_form(checksum)
+def _checksum(value: types.Type) -> _Form:
     return (lambda value: value.sum()) if isinstance(value, types.Array) else lambda value: float(value)
 
 
 def keep_alive(function: Callable[[int], object], array: Array) -> Array:
-    """A view of `array`. While it exists, so does `function`, for `call_python`."""
+    """Return a view of `array` that keeps `function` alive while it exists, so that `call_python` can call it."""
     weakref.finalize(view := array[:], id, function)
     return view
 
@@ -156,9 +204,9 @@ def call_python(function_id: int, argument: int) -> None:
     function(argument)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _call_object(typing_context: Any, function_id: Any, argument: Any) -> Any:
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+@_intrinsic
+def _call_object(typing_context: object, function_id: types.Type, argument: types.Type) -> _Typed:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: _Values) -> ir.Value:
         python = context.get_python_api(builder)
         gil = python.gil_ensure()
         boxed = python.long_from_ssize_t(args[1])
@@ -174,8 +222,8 @@ def _call_object(typing_context: Any, function_id: Any, argument: Any) -> Any:
     return types.none(types.intp, types.intp), generate
 
 
-@overload(call_python, strict=False)  # type: ignore[untyped-decorator]
-def _call_python(function_id: Any, argument: Any) -> Any:
+@_compiled_form(call_python)
+def _call_python(function_id: types.Type, argument: types.Type) -> _Form:
     return lambda function_id, argument: _call_object(function_id, argument)
 
 
@@ -183,9 +231,9 @@ def prefetch(array: Array, index: int) -> None:
     """Start loading the item at a flat index, which need not be in range, so that it is there when wanted."""
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _prefetch_item(typing_context: Any, array: Any, index: Any) -> Any:
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+@_intrinsic
+def _prefetch_item(typing_context: object, array: types.Type, index: types.Type) -> _Typed:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: _Values) -> ir.Value:
         data = context.make_array(array)(context, builder, args[0]).data
         address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
@@ -198,8 +246,8 @@ def _prefetch_item(typing_context: Any, array: Any, index: Any) -> Any:
     return types.none(array, types.intp), generate
 
 
-@overload(prefetch, inline="always", strict=False)  # type: ignore[untyped-decorator]
-def _prefetch(array: Any, index: Any) -> Any:
+@_compiled_form(prefetch, inline="always")
+def _prefetch(array: types.Type, index: types.Type) -> _Form:
     return lambda array, index: _prefetch_item(array, index)
 
 
@@ -208,9 +256,9 @@ def now() -> float:
     return time.clock_gettime(time.CLOCK_MONOTONIC)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _read_clock(typing_context: Any) -> Any:
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+@_intrinsic
+def _read_clock(typing_context: object) -> _Typed:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: _Values) -> ir.Value:
         moment = cgutils.alloca_once(builder, ir.IntType(64), size=2)
         kind = ir.FunctionType(cgutils.int32_t, [cgutils.int32_t, moment.type])
         clock = cgutils.get_or_insert_function(builder.module, kind, "clock_gettime")
@@ -223,6 +271,6 @@ def _read_clock(typing_context: Any) -> Any:
     return types.float64(), generate
 
 
-@overload(now, strict=False)  # type: ignore[untyped-decorator]
-def _now() -> Any:
+@_compiled_form(now)
+def _now() -> _Form:
     return lambda: _read_clock()

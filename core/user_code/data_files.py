@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from bellmesh.core.user_code.definition import INSTALLED
+from bellmesh.core.origin import INSTALLED
 
 _CODE = (".py", ".pyc", ".so")
 _SYSTEM = (*INSTALLED, "/dev/", "/etc/", "/proc/", "/sys/", "/usr/lib/", "/usr/share/")
@@ -34,7 +34,7 @@ def files_read() -> Iterator[list[str]]:
 
 
 def digests_of(paths: Iterable[str]) -> dict[str, str]:
-    """Of those that are still there."""
+    """A digest of the content of each of these files, by path. Files that no longer exist are left out."""
     found = {}
     for path in filter(os.path.isfile, paths):
         with open(path, "rb") as file:
@@ -44,6 +44,8 @@ def digests_of(paths: Iterable[str]) -> dict[str, str]:
 
 @functools.cache
 def _listen() -> None:
+    """Install the audit hook. Python cannot remove one, so this is done once and the hook is idle between uses."""
+
     def note(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and _listening and not isinstance(arguments[0], int):
             for opened in list(_listening.values()):
@@ -53,6 +55,7 @@ def _listen() -> None:
 
 
 def _is_data(path: str) -> bool:
+    """Whether a file is a user's data, and not code, a cache or part of the system."""
     is_cached = any(part in (".cache", "__pycache__") or part.endswith(".egg-info") for part in path.split(os.sep))
     is_readable = os.path.isfile(path) and os.access(path, os.R_OK)
     return is_readable and not (is_cached or path.endswith(_CODE) or path.startswith(_SYSTEM))

@@ -12,40 +12,48 @@ import hashlib
 import os
 import pickle
 import random
-import site
 import sys
-import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, Protocol, TypeAlias, cast
 
 import numpy as np
 
 from bellmesh.core.jit.fingerprint import names_in
+from bellmesh.core.origin import INSTALLED
 
 _PLAIN = (bool, int, float, complex, str, bytes, np.generic, np.dtype, type(None))
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
 _WHEREABOUTS = ("__file__", "__name__")
 _OURS = ("bellmesh", "gymnasium")
-INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), "<frozen")
+
+_Parts: TypeAlias = tuple[str, Sequence[object]]
+"""A label for an object, and the objects that it consists of."""
 
 _before_use: dict[str, str] = {}
-"""For code that changes its own globals as it runs, as a memo or a counter does: from its digest after to before."""
+"""Maps the digest of code that has changed its own globals, as a memo or a counter does, to its digest before."""
+
+
+class _Defined(Protocol):
+    """One of Bellmesh's objects that says which of its contents identify it."""
+
+    @property
+    def definition(self) -> object: ...
 
 
 class Definition:
-    """Some objects, with their `digest` as they are now."""
+    """A user's objects and their `digest`, which stays the same until the user edits them."""
 
-    def __init__(self, *roots: Any) -> None:
+    def __init__(self, *roots: object) -> None:
         self._roots = roots
         self.digest = _before_use.get(found := digest_of(roots), found)
 
     def note_use(self) -> None:
-        """Whatever has changed since was the code's own doing, and is no edit."""
+        """Record that the code has run, so that what it changed in its own globals does not count as an edit."""
         _before_use[digest_of(self._roots)] = self.digest
 
 
-def generators_in(root: Any) -> list[Any]:
+def generators_in(root: object) -> list[Any]:
     """The random generators that some code can reach, with the global one of each such module that it names."""
     walk = _Walk([root])
     for _ in walk:
@@ -53,8 +61,8 @@ def generators_in(root: Any) -> list[Any]:
     return list(walk.generators.values())
 
 
-def digest_of(roots: Any) -> str:
-    """Of some objects just as they are."""
+def digest_of(roots: Iterable[object]) -> str:
+    """A digest of these objects in their present state, including whatever they have changed by running."""
     digest = hashlib.sha256()
     for piece in _Walk(roots):
         digest.update(piece if isinstance(piece, bytes) else piece.encode(errors="backslashreplace"))
@@ -63,12 +71,15 @@ def digest_of(roots: Any) -> str:
 
 
 class _Walk:
-    """Yields text that is the same in every process for the same definition. It keeps its own stack, for deep data."""
+    """Visits all that some objects consist of, and yields text that is the same in every process.
 
-    def __init__(self, roots: Any) -> None:
+    It keeps its own stack, so deeply nested data cannot exhaust Python's.
+    """
+
+    def __init__(self, roots: Iterable[object]) -> None:
         self.generators: dict[int, Any] = {}
         self._waiting = list(roots)
-        self._seen: dict[int, tuple[int, Any]] = {}
+        self._seen: dict[int, tuple[int, object]] = {}
         self._packages: set[str] = set()
 
     def __iter__(self) -> Iterator[str | bytes]:
@@ -76,7 +87,7 @@ class _Walk:
             value = self._waiting.pop()
             if isinstance(value, _PLAIN):
                 yield hex(value) if type(value) is int else repr(value)
-            elif isinstance(value, _GENERATORS):  # Its state is chance, and it may not have been made yet.
+            elif isinstance(value, _GENERATORS):  # Its state is random, and it may not have been made yet.
                 self.generators[id(value)] = value
                 yield repr(None)
             elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
@@ -90,11 +101,11 @@ class _Walk:
                 yield f"{label} of {len(parts)}"
                 self._waiting += parts
 
-    def _parts(self, value: Any) -> tuple[str, list[Any]]:
+    def _parts(self, value: object) -> _Parts:
         kind = type(value)
-        if kind in (tuple, list):
+        if isinstance(value, tuple | list) and kind in (tuple, list):
             return (repr(value), []) if _is_flat(value) else (kind.__name__, list(value))
-        if kind is dict:
+        if isinstance(value, dict) and kind is dict:
             return "dict", [list(value), list(value.values())]
         if isinstance(value, set | frozenset):
             return "set", sorted(digest_of([member]) for member in value)
@@ -115,7 +126,7 @@ class _Walk:
         wrapped = is_wrapper and (getattr(value, "py_func", None) or getattr(value, "__wrapped__", None))
         return ("wrapper", [wrapped]) if wrapped else self._object(value)
 
-    def _code(self, value: Any) -> tuple[str, list[Any]]:
+    def _code(self, value: type | FunctionType | ModuleType) -> _Parts:
         if isinstance(value, ModuleType):
             if value is random:
                 self.generators[id(random)] = random
@@ -155,12 +166,12 @@ class _Walk:
             *read,
         ]
 
-    def _object(self, value: Any) -> tuple[str, list[Any]]:
-        """Bellmesh's own objects may say what defines them. Any other is what a pickle would hold."""
+    def _object(self, value: object) -> _Parts:
+        """The parts of an instance: those that one of Bellmesh's names, or else what its pickle would hold."""
         kind = type(value)
         if kind.__module__.startswith("bellmesh."):
             if hasattr(kind, "definition"):
-                return "", [value.definition]
+                return "", [cast(_Defined, value).definition]
             if dataclasses.is_dataclass(value):  # A field added later, at its default, changes nothing.
                 fields = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
                 return "", [one for field, one in fields if not (isinstance(one, _PLAIN) and one == field.default)]
@@ -181,8 +192,8 @@ class _Walk:
         more = attributes if "_ezpickle_args" in attributes or not self._is_library(kind) else None
         return "object", [kind, *reduced[1:3], *(list(items or ()) for items in reduced[3:5]), more]
 
-    def _is_library(self, value: Any) -> bool:
-        """Whether code is installed. The package of the first code met is the user's own, even if it is."""
+    def _is_library(self, value: object) -> bool:
+        """Whether code belongs to an installed library. The first package met counts as the user's own."""
         name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None) or ""
         package = name.partition(".")[0]
         if package in _OURS:
@@ -198,17 +209,17 @@ class _Walk:
         return package not in self._packages and file.startswith(INSTALLED)
 
 
-def _cells(function: FunctionType) -> list[Any]:
+def _cells(function: FunctionType) -> list[object]:
     return [cell.cell_contents for cell in function.__closure__ or () if cell != CellType()]
 
 
-def _is_flat(items: Any) -> bool:
-    """A long list of plain numbers or names is much quicker to take whole."""
+def _is_flat(items: Iterable[object]) -> bool:
+    """Whether all the items are plain numbers or strings. A long list of those is much quicker to digest whole."""
     return {*map(type, items)} <= {bool, int, float, str}
 
 
-def _members(namespace: Mapping[str, Any]) -> list[Any]:
-    """Its names and values, less those that Python keeps there for itself."""
+def _members(namespace: Mapping[str, object]) -> list[object]:
+    """The names and values in a module or class, less those that Python keeps there for itself."""
     return [
         part
         for name, one in namespace.items()

@@ -3,6 +3,7 @@
 import hashlib
 import importlib.abc
 import importlib.machinery
+import linecache
 import re
 import sys
 import threading
@@ -20,6 +21,7 @@ _loading = threading.RLock()
 
 
 def is_reference(text: str) -> bool:
+    """Whether text names a Python file, as `file.py` or `file.py:Name` does."""
     return re.search(r"\.py(:\w*)?$", text, re.IGNORECASE) is not None
 
 
@@ -32,7 +34,7 @@ class UserCode:
     sources: dict[str, bytes]
     target: Any = None
     data_files: Sequence[str] = ()
-    """Those that it read as it was loaded."""
+    """The data files that the code read as it was loaded."""
 
     @classmethod
     def read(cls, reference: str) -> "UserCode":
@@ -50,13 +52,13 @@ class UserCode:
         return hashlib.sha256(repr((self.name, sorted(self.sources.items()))).encode()).hexdigest()[:16]
 
     @property
-    def definition(self) -> Any:
+    def definition(self) -> object:
         return self.target
 
     def __str__(self) -> str:
         return f"{self.path.name}:{self.name}"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _received, (self.path, self.name, self.sources)
 
     def run(self, sealed: bool = False) -> None:
@@ -84,12 +86,13 @@ class UserCode:
         self.target = vars(module)[self.name]
 
 
-def target_of(code: Any) -> Any:
+def target_of(code: object) -> Any:
     """The class or function, whether it was given directly or as `UserCode`."""
     return code.target if isinstance(code, UserCode) else code
 
 
 def _received(path: Path, name: str, sources: dict[str, bytes]) -> UserCode:
+    """Rebuild pickled code by running its sources."""
     code = UserCode(path, name, sources)
     code.run()
     return code
@@ -97,6 +100,9 @@ def _received(path: Path, name: str, sources: dict[str, bytes]) -> UserCode:
 
 def _execute(module: ModuleType, source: bytes, path: Path) -> None:
     module.__file__ = str(path)
+    # Messages then quote the lines that ran, even on a worker that lacks the file or after the file is edited.
+    lines = source.decode(errors="replace").removeprefix("\ufeff").replace("\r\n", "\n").split("\n")
+    linecache.cache[str(path)] = len(source), None, [f"{line}\n" for line in lines], str(path)
     exec(compile(source, path, "exec", dont_inherit=True), vars(module))
 
 
@@ -111,7 +117,7 @@ class _Neighbours(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self._hidden = [(i, entry) for i, entry in enumerate(sys.path) if Path(entry).absolute() == folder]
         sys.path[:] = [entry for entry in sys.path if Path(entry).absolute() != folder]
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> importlib.machinery.ModuleSpec | None:
         stem = name.replace(".", "/")
         for key in (f"{stem}/__init__", stem):
             file = self._folder / f"{key}.py"
@@ -128,6 +134,7 @@ class _Neighbours(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         _execute(module, self._sources[key], self._folder / f"{key}.py")
 
     def forget(self) -> None:
+        """Unload the modules that it imported, so that the next load reads them afresh, and restore `sys.path`."""
         for name in self._imported:
             sys.modules.pop(name, None)
         for position, entry in self._hidden:

@@ -19,9 +19,9 @@ _MOST_GUESSES = 4096
 
 
 def reference_to(code: UserCode) -> list[Any]:
-    """What a folder stores: the file and name, their digest, the files that it covers, and any data that they read.
+    """Describe code for a run folder, and record that this user trusts it.
 
-    This user now trusts that code.
+    The list has `file:name`, the digest, the source files that the digest covers, and the digests of their data files.
     """
     mark = _mark(code)
     try:
@@ -58,7 +58,7 @@ def load_reference(reference: Sequence[Any], folder: Path, trust: bool) -> UserC
 
 
 def _data_of(code: UserCode) -> dict[str, str]:
-    """By their paths from the code's own folder, which may move."""
+    """The digests of the code's data files, by their paths from its own folder, since that folder may move."""
     return {os.path.relpath(path, code.path.parent): one for path, one in digests_of(code.data_files).items()}
 
 

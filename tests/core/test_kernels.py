@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import bellmesh
+from bellmesh.core.jit.intrinsics import write as write_lane
 from bellmesh.core.jit.kernels import forget_stale, kernel
 from tests.support.helpers import ROOT, cli_json, write
 
@@ -122,8 +123,18 @@ def test_a_kernel_that_cannot_compile_says_why_and_where():
     def wrong(x):
         return json.dumps(x)
 
-    with pytest.raises(bellmesh.InputError, match=r"test_kernels.py, line \d+.*dumps"):
+    with pytest.raises(bellmesh.InputError, match=r"test_kernels.py, line \d+, in wrong:\n.*\n.*`json.dumps`"):
         wrong(1)
+
+
+@pytest.mark.parametrize(("value", "dtype"), [((2.5, -3, True), float), ((np.int32(4), -3, True), np.int64)])
+def test_a_tuple_of_mixed_types_is_written_as_numpy_converts_it(value, dtype):
+    @kernel
+    def store(array, value):
+        write_lane(array, 1, value)
+
+    store(array := np.zeros((2, 3), dtype), value)
+    assert array.tolist() == [[0, 0, 0], np.array(value, dtype).tolist()]
 
 
 @pytest.mark.parametrize("agent", ["q-learning", "adp"])
