@@ -1,7 +1,7 @@
-"""Names for the array types used throughout."""
+"""Names for the array types used throughout, and small operations on arrays and on dicts of them."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, SupportsInt, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,13 +17,15 @@ Seeds: TypeAlias = NDArray[np.uint64]
 Arrays: TypeAlias = dict[str, Array]
 
 # Casts for kernels. An index that is known not to be negative spares a check at every use.
-signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
-unsigned: Callable[[Any], int] = np.uint64  # type: ignore[assignment]
-small: Callable[[Any], int] = np.uint32  # type: ignore[assignment]
+# They are NumPy's own types, which Numba knows, and in compiled code their results serve as `int`.
+_Cast: TypeAlias = Callable[[SupportsInt], int]
+signed = cast(_Cast, np.int64)
+unsigned = cast(_Cast, np.uint64)
+small = cast(_Cast, np.uint32)
 
 
 def read_only(array: Array) -> Array:
-    """A view that cannot be written.
+    """Return a view of an array that cannot be written.
 
     Ray delivers arrays read-only and Numba compiles once for each kind, so constants are always passed so.
     """
@@ -33,7 +35,7 @@ def read_only(array: Array) -> Array:
 
 
 def apart(value: T) -> T:
-    """A named tuple with each small writable array moved to cache lines of its own.
+    """Move a small writable array, or each one in a named tuple, to cache lines of its own.
 
     NumPy packs small arrays together, and two threads that write to one line slow each other down.
     """
@@ -42,15 +44,19 @@ def apart(value: T) -> T:
         moved = room.view(value.dtype).reshape(value.shape)
         moved[...] = value
         return cast(T, moved)
-    return value._make(map(apart, value)) if hasattr(value, "_make") else value  # type: ignore[call-overload]
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        rebuilt: T = value._make(map(apart, value))
+        return rebuilt
+    return value
 
 
 def sums(index: Array, weights: Array | None, size: int = 0) -> Floats:
-    """The total weight at each index. With no weights, each is 1."""
+    """Add up the weights that fall on each index, in an array of at least `size`. With no weights, each is 1."""
     return np.bincount(index, weights, size).astype(float, copy=False)
 
 
 def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    """The same arrays with `prefix` put before each name. `under` undoes it."""
     return {prefix + name: array for name, array in arrays.items()}
 
 

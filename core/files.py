@@ -27,6 +27,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def read_bytes(path: Path, most: int = -1) -> bytes:
+    """Read a file, or its first `most` bytes. A file that cannot be read is an InputError."""
     try:
         with path.open("rb") as file:
             return file.read(most)

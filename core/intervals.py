@@ -1,4 +1,4 @@
-"""An estimate with the range that it lies in."""
+"""`Interval`: an estimate together with its confidence interval or its proven bounds."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What a policy is meant to maximise."""
+"""The optimality criterion: discounted, total, finite-horizon or long-run average reward."""
 
 import numbers
 from dataclasses import dataclass

@@ -6,7 +6,6 @@ A shell takes the quotes out of `["x","y"]`, so the items of a list or dict need
 import ast
 import itertools
 import re
-from typing import Any
 
 from bellmesh.core.errors import InputError
 
@@ -19,8 +18,8 @@ _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 class Typed(str):
     """A value as typed on the command line, which has yet to be read as a number, flag or list."""
 
-    def parsed(self) -> Any:
-        """What it looks like, when nothing says what it should be. That is text if it looks like nothing else."""
+    def parsed(self) -> object:
+        """Read it as a flag, None, a number, a list or a dict, whichever it looks like, and otherwise as text."""
         if self.lower() in _WORDS:
             return _WORDS[self.lower()]
         self._require_shallow()
@@ -59,7 +58,7 @@ class Typed(str):
         ]
 
     def unquoted(self) -> str:
-        """An item that is wanted as text."""
+        """Read it as text, without its quotes if it has them."""
         return str(self.parsed() if re.fullmatch(_QUOTED, self) else self)
 
     def _is_enclosed(self) -> bool:
@@ -75,8 +74,8 @@ class Typed(str):
         return InputError(f"The value that begins {self[:20]!r} is nested too deeply; the limit is {MAX_DEPTH} levels.")
 
 
-def _inner(item: Typed) -> Any:
-    """Within a list or dict, JSON's `null` and a tuple of bare words have their meanings too."""
+def _inner(item: Typed) -> object:
+    """Read an item of a list or dict, where JSON's `null` and a tuple of unquoted words are understood too."""
     if item.startswith("(") and item.endswith(")") and isinstance(item.parsed(), str) and (items := item.items()):
         return tuple(map(_inner, items))
     return None if item == "null" else item.parsed()

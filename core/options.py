@@ -16,17 +16,18 @@ from bellmesh.core.option_text import Typed as Typed
 T = TypeVar("T")
 
 _LISTS = (list, collections.abc.Sequence, collections.abc.MutableSequence, collections.abc.Collection, Iterable)
-_CONTAINERS: dict[Any, Any] = {
+_CONTAINERS: dict[object, type] = {
     **dict.fromkeys(_LISTS, list),
     **dict.fromkeys((dict, Mapping, collections.abc.MutableMapping), dict),
     **dict.fromkeys((set, collections.abc.Set), set),
     tuple: tuple,
     frozenset: frozenset,
 }
-"""For each annotation that holds items, what is made for it."""
+"""For each annotation of a container, the class that is built for it."""
 
 
 def parse_pairs(pairs: list[str] | None) -> dict[str, Any]:
+    """Split KEY=VALUE arguments. Each value stays `Typed` text until `checked` knows what type it should have."""
     options = {}
     for pair in pairs or ():
         key, equals, value = pair.partition("=")
@@ -36,7 +37,7 @@ def parse_pairs(pairs: list[str] | None) -> dict[str, Any]:
     return options
 
 
-def parameters(function: Callable[..., Any], skip: int = 0) -> dict[str, inspect.Parameter]:
+def parameters(function: Callable[..., object], skip: int = 0) -> dict[str, inspect.Parameter]:
     """The options of `function` after `skip` arguments. A dataclass among them stands for its fields."""
     found: dict[str, inspect.Parameter] = {}
     for parameter in _own_parameters(function, skip):
@@ -48,7 +49,7 @@ def parameters(function: Callable[..., Any], skip: int = 0) -> dict[str, inspect
 
 
 def checked(
-    function: Callable[..., Any], options: Mapping[str, Any], owner: str, skip: int = 0, also: Iterable[str] = ()
+    function: Callable[..., object], options: Mapping[str, object], owner: str, skip: int = 0, also: Iterable[str] = ()
 ) -> dict[str, Any]:
     """`options` converted to the types that `function` declares. Errors name `owner` and may suggest `also`."""
     known = parameters(function, skip)
@@ -66,7 +67,7 @@ def checked(
     return values
 
 
-def call(function: Callable[..., T], options: Mapping[str, Any], *args: Any) -> T:
+def call(function: Callable[..., T], options: Mapping[str, object], *args: object) -> T:
     """Call `function` with `checked` options. One that several dataclasses declare goes to them all."""
     own = _own_parameters(function, len(args))
     keywords = dict(options)
@@ -80,6 +81,7 @@ def call(function: Callable[..., T], options: Mapping[str, Any], *args: Any) -> 
 
 
 def in_range(name: str, value: float, low: float, high: float = float("inf"), *, whole: bool = False) -> None:
+    """Raise InputError unless `value` is a finite number from `low` to `high`, and a whole one if that is asked."""
     kind = numbers.Integral if whole else numbers.Real
     if not isinstance(value, kind) or not low <= value <= high or value == float("inf"):
         limits = f"at least {low:,}" if high == float("inf") else f"from {low:,} to {high:,}"
@@ -87,13 +89,13 @@ def in_range(name: str, value: float, low: float, high: float = float("inf"), *,
 
 
 def count_of(name: str, value: float) -> int:
-    """A positive whole number, which may be written 1e6."""
+    """Check that `value` is a positive whole number, which may be written 1e6, and return it as an int."""
     value = int(value) if isinstance(value, float) and value % 1 == 0 else value
     in_range(name, value, 1, 2**62, whole=True)
     return int(value)
 
 
-def _own_parameters(function: Callable[..., Any], skip: int) -> list[inspect.Parameter]:
+def _own_parameters(function: Callable[..., object], skip: int) -> list[inspect.Parameter]:
     try:
         signature = inspect.signature(function, eval_str=True)
     except NameError:  # An annotation names something that is imported for type checkers only.
@@ -103,7 +105,7 @@ def _own_parameters(function: Callable[..., Any], skip: int) -> list[inspect.Par
     return named[skip:]
 
 
-def _evaluated(parameter: inspect.Parameter, function: Callable[..., Any]) -> inspect.Parameter:
+def _evaluated(parameter: inspect.Parameter, function: Callable[..., object]) -> inspect.Parameter:
     """The parameter with the type that its annotation names, or with none if that cannot be found."""
     if not isinstance(parameter.annotation, str):
         return parameter
@@ -115,18 +117,20 @@ def _evaluated(parameter: inspect.Parameter, function: Callable[..., Any]) -> in
 
 
 def _is_group(parameter: inspect.Parameter) -> bool:
+    """Whether a parameter is a dataclass whose fields are options in their own right."""
     return dataclasses.is_dataclass(parameter.annotation) and parameter.default is parameter.empty
 
 
-def _alternatives(kind: Any) -> tuple[Any, ...]:
+def _alternatives(kind: object) -> tuple[object, ...]:
+    """The members of a union, or else the annotation alone, with any `Annotated` removed."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin is typing.Annotated:
         return _alternatives(arguments[0])
     return sum(map(_alternatives, arguments), ()) if origin in (typing.Union, types.UnionType) else (kind,)
 
 
-def _read(text: Typed, kind: Any, what: str) -> Any:
-    """Typed text as the kind of thing that is wanted. Where that is a list, `a,b` and a lone `a` are lists too."""
+def _read(text: Typed, kind: object, what: str) -> object:
+    """Read typed text as the annotation `kind` asks. Where that is a list, `a,b` and a lone `a` are lists too."""
     kinds = _alternatives(kind)
     holders = {_CONTAINERS[origin]: one for one in kinds if (origin := typing.get_origin(one) or one) in _CONTAINERS}
     is_bracketed = text.startswith(("[", "(", "{"))
@@ -151,7 +155,8 @@ def _read(text: Typed, kind: Any, what: str) -> Any:
     return make(_item(item, one, what) for item, one in zip(items, inner, strict=True))
 
 
-def _item(text: Typed, kind: Any, what: str) -> Any:
+def _item(text: Typed, kind: object, what: str) -> object:
+    """Read one key or item of a container as the annotation `kind` asks."""
     kinds = _alternatives(kind)
     if text.lower() in ("none", "null") and (type(None) in kinds or Any in kinds):
         return None
@@ -161,7 +166,8 @@ def _item(text: Typed, kind: Any, what: str) -> Any:
     return text.parsed() if type(value) is float and value == text.parsed() else value  # A whole number stays one.
 
 
-def _convert(value: Any, kind: Any, what: str) -> Any:
+def _convert(value: object, kind: Any, what: str) -> object:
+    """Convert a value to a simple annotated type, or refuse it. A value for any other type is passed on unchecked."""
     kinds = typing.get_args(kind) or (kind,)
     if isinstance(value, Typed):
         value = _read(value, kind, what)

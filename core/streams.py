@@ -41,7 +41,10 @@ class Use(enum.IntEnum):
 
 
 def spawn(seed: int, use: Use, count: int, *key: int) -> Seeds:
-    """Counters for `count` streams. The first few do not depend on how many are asked for."""
+    """Derive the counters of `count` independent streams from a seed.
+
+    The first few do not depend on how many are asked for. `key` tells apart families with the same use.
+    """
     return np.asarray(np.random.SeedSequence(seed, spawn_key=(use, *key)).generate_state(count, np.uint64), np.uint64)
 
 
@@ -53,6 +56,7 @@ class Stream(NamedTuple):
     lane: int
 
     def bits(self) -> np.uint64:
+        # Advances the stream and returns 64 random bits.
         # Unlike + and *, the ufuncs wrap around without a warning when this runs as plain Python.
         x = np.add(self.counters[self.lane], _INCREMENT)
         self.counters[self.lane] = x

@@ -1,4 +1,4 @@
-"""Users' text on its way to a terminal, where a control character would be a command."""
+"""Making users' text safe to print, since a terminal takes a control character as a command."""
 
 import re
 
@@ -7,5 +7,5 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def escaped(text: str, keep: str = "") -> str:
-    """With each control character, other than those in `keep`, written as Python writes it."""
+    """Replace each control character, other than those in `keep`, with its Python escape sequence."""
     return _CONTROLS.sub(lambda found: found[0] if found[0] in keep else repr(found[0])[1:-1], text)

@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from bellmesh.core.errors import InputError
 
@@ -25,13 +25,13 @@ def usable_cores() -> int:
 
 @functools.cache
 def _within_quota(affinity: int | None) -> int:
-    """Reading the quota opens files, so it is done once, and again only if the process's `affinity` changes."""
+    """Count the cores within the CPU quota. That opens files, so the count is kept until `affinity` changes."""
     import loky
 
     return int(loky.cpu_count())
 
 
-def spread(function: Callable[..., T], size: int, work: int, *args: Any, most: int = 2**31) -> list[T]:
+def spread(function: Callable[..., T], size: int, work: int, *args: object, most: int = 2**31) -> list[T]:
     """Call `function(begin, end, *args)` on ranges that cover `size` items, in parallel if `work` repays it."""
     parts = 1 if work < 2 * _WORTH_A_THREAD else min(usable_cores(), most, work // _WORTH_A_THREAD)
     if parts == 1:
@@ -43,5 +43,5 @@ def spread(function: Callable[..., T], size: int, work: int, *args: Any, most: i
 
 @functools.cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, since threads do not survive a fork."""
+    """The thread pool of the process with this id. Each needs its own, since threads do not survive a fork."""
     return ThreadPoolExecutor(os.cpu_count(), "bellmesh-kernel")
