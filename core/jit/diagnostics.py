@@ -76,16 +76,18 @@ def unusable_field(arguments: Sequence[object]) -> str | None:
 
 
 def assignment_behind(error: AttributeError) -> str | None:
-    """The message, if plain Python raised this error at an assignment to a field of a kernel class."""
+    """The message, if plain Python raised this error at an assignment to a field of a NamedTuple."""
     last = error.__traceback__
     while last and last.tb_next:
         last = last.tb_next
     if last is None:
         return None
     frame, code = last.tb_frame, last.tb_frame.f_code
-    instruction = next((one for one in dis.get_instructions(code) if one.offset == last.tb_lasti), None)
-    owner = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
-    if instruction is None or instruction.opname != "STORE_ATTR" or not hasattr(owner, "__kernels__"):
+    *_, before, instruction = (None, *(one for one in dis.get_instructions(code) if one.offset <= last.tb_lasti))
+    if before is None or instruction is None or instruction.opname != "STORE_ATTR":
+        return None
+    owner = frame.f_locals.get(before.argval if before.opname == "LOAD_FAST" else "self")
+    if not hasattr(owner, "_fields"):
         return None
     is_array = isinstance(getattr(owner, instruction.argval, None), np.ndarray)
     return _assigned_field(Place.in_code(code, last.tb_lineno), type(owner), instruction.argval, is_array)
@@ -95,8 +97,10 @@ def _assigned_field(place: Place, owner: type, field: str, is_array: bool) -> st
     """The message for `self.field = ...` or `self.field += ...`."""
     if hasattr(owner, "__simulator__"):  # Its fields are shared by all the lanes, and are not saved.
         remedy = "Keep whatever changes in the array `state`, whose length is `Layout`'s `state_size`."
+    elif is_ours(owner.__module__) and not is_array:
+        remedy = "Use a variable of your own instead."
     elif is_array:
-        remedy = f"Change the array's items instead, as in `self.{field}[i] += 1`."
+        remedy = f"Change the array's items instead, as in `{field}[i] += 1`."
     else:
         remedy = (
             "Keep a number that changes in an array of one item (in a learner, a field marked `bellmesh.Kept`), "
@@ -189,7 +193,8 @@ def _missing_attribute(failure: Failure) -> str | None:
         if not hasattr(owner.pymod, name):
             return f"The module {owner.pymod.__name__} has no `{name}`. {_suggestion(name, dir(owner.pymod))}"
         if getattr(owner.pymod, "__file__", INSTALLED[0]).startswith(INSTALLED) or is_ours(f"{owner.pymod.__name__}."):
-            return f"Numba cannot compile `{whole}`. Use it outside compiled code, or write it as a loop."
+            remedy = "Draw from `rng`." if _is_random(whole) else "Use it outside compiled code, or write it as a loop."
+            return f"Numba cannot compile `{whole}`. {remedy}"
         return _python_object(whole, getattr(owner.pymod, name))
     if not isinstance(owner, types.BaseNamedTuple):
         return f"`{_spelling(failure, read.value)}` is {in_words(owner)}, which in compiled code has no `{name}`."
@@ -228,10 +233,12 @@ def _bad_index(failure: Failure) -> str | None:
             f"An index of `{name}` is a float. Make it an integer with `int(...)`, or divide with `//`. "
             "A variable that is given a float anywhere is a float."
         )
+    if isinstance(index, types.BaseTuple) and all(isinstance(one, types.Boolean) for one in indices):
+        return f"Compiled code cannot select items of `{name}` by flags. Loop over the items and test each flag."
     if isinstance(kind, types.Array) and len(indices) > kind.ndim:
         return f"`{name}` is {in_words(kind)}, so it cannot take {len(indices)} indices."
     if isinstance(kind, types.BaseTuple) and found is statement:
-        return f"`{name}` is a tuple, so its items cannot be assigned. {_WORKING_SPACE}"
+        return f"`{name}` is a tuple, so its items cannot be assigned. Keep what changes in an array in a field."
     if isinstance(kind, types.BaseTuple) and len(set(map(present, kind.types))) > 1:
         return f"`{name}` is {in_words(kind)}. Only a tuple of one type can take an index that varies."
     return None
@@ -266,7 +273,7 @@ def _allocation(failure: Failure) -> str | None:
         return "Indexing with an array makes a new array, and compiled code cannot allocate. Loop over the items."
     if _expression(statement, "arrayexpr", "binop", "inplace_binop", "unary"):
         return "Arithmetic on whole arrays makes a new array, and compiled code cannot allocate. Loop over the items."
-    if ".random." in f".{name}":
+    if _is_random(name):
         return f"`{name}` makes a new array, and compiled code cannot allocate. Draw one number at a time from `rng`."
     subject = f"`{name}`" if name else "This"
     return f"{subject} needs new memory, and compiled code cannot allocate. {_WORKING_SPACE}"
@@ -289,7 +296,7 @@ def _unsupported(failure: Failure) -> str:
         name = _spelling(failure, call.func)
         if (kind := failure.type_of(call.func)) is not None and not isinstance(kind, types.Callable):
             return f"`{name}` is {in_words(kind)}, so it cannot be called."
-        remedy = "Draw from `rng`." if ".random." in f".{name}" else "Check the arguments, or write it as a loop."
+        remedy = "Draw from `rng`." if _is_random(name) else "Check the arguments, or write it as a loop."
         return f"Numba has no `{name}` that takes {_given(failure, call)}. {remedy}"
     if operation := _expression(failure.statement, "binop", "inplace_binop"):
         left, right = (in_words(failure.type_of(one) or types.pyobject) for one in (operation.lhs, operation.rhs))
@@ -375,6 +382,10 @@ def _unfit_callee(failure: Failure, call: ir.Expr) -> FunctionType | None:
     return None
 
 
+def _is_random(name: str) -> bool:
+    return "random" in name.split(".")[:-1]
+
+
 def _is_method(failure: Failure, call: ir.Expr) -> bool:
     return isinstance(failure.type_of(call.func), types.BoundFunction)
 
@@ -390,7 +401,7 @@ def _spelling(failure: Failure, variable: ir.Var) -> str:
     found = failure.definition(variable)
     if isinstance(found, ir.Global | ir.FreeVar | ir.Arg):
         return str(found.name)
-    is_named = variable.unversioned_name.isidentifier()
+    is_named = variable.unversioned_name in failure.function.__code__.co_varnames
     if isinstance(found, ir.Expr) and found.op == "getattr" and not (is_named and failure.type_of(variable)):
         return f"{_spelling(failure, found.value)}.{found.attr}"
     if isinstance(found, ir.Expr) and found.op in ("getitem", "static_getitem") and not is_named:

@@ -164,9 +164,8 @@ def with_defaults(
         if not hasattr(cls, name):
             raise InputError(f"{cls.__qualname__} needs a method called {name!r}.")
     compiled = kernel(cls, **options)
-    if isinstance(
-        returns, Mapping
-    ):  # Under this name it is in neither the class's fingerprint nor the identity of a run.
+    # Under this name the requirements are in neither the class's fingerprint nor the identity of a run.
+    if isinstance(returns, Mapping):
         setattr(compiled, "__returns__", dict(returns))  # noqa: B010
     return compiled
 

@@ -132,6 +132,7 @@ def refusal(function, *args, **keywords):
         ("return self.cuont, 1.0  # here", ["no field or method `cuont`", "Did you mean `count`?"]),
         ("x = math.sqr(2.0)  # here\nreturn 0, x", ["Did you mean `sqrt`?"]),
         ("return 0, row[state / 2]  # here", ["index of `row` is a float"]),
+        ("return 0, row[legal][0]  # here", ["by flags"]),
         ("return rng.below(), 1.0  # here", ["`below` takes (n)"]),
         ("return 0, bellmesh.best_value(1.0, legal)  # here", ["a float as `values`"]),
         ("return 0  # here", ["returns an integer", "2 values", "return action, 1.0"]),
