@@ -1,5 +1,7 @@
 """The one loop that joins any learner to any environment."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -7,7 +9,7 @@ import numpy as np
 from bellmesh.agents.contract import Choice, Legal, Transition, step_of
 from bellmesh.agents.parts.selection import any_legal
 from bellmesh.core.arrays import Array, Arrays, Flags, Floats, Ints, Seeds, unsigned
-from bellmesh.core.errors import InputError
+from bellmesh.core.errors import BellmeshError, InputError, summarise
 from bellmesh.core.jit.intrinsics import copy_row, is_allowed, legal_actions, now, read, write
 from bellmesh.core.jit.kernels import holding_gil, kernel
 from bellmesh.core.jit.parts import has_room
@@ -23,6 +25,18 @@ _OWN_START_BELOW = 2**30
 
 class IllegalAction(InputError):
     """A learner chose an action that is not legal."""
+
+
+class LearnerFault(BellmeshError):
+    """The learner's own code raised an exception."""
+
+    def __init__(self, step: int, error: BaseException, who: str = "the agent") -> None:
+        super().__init__(f"At step {step:,}, {who} raised {summarise(error)}")
+        self.step, self.error = step, error
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """It leaves its worker as text, since the user's exception may not be picklable."""
+        return BellmeshError, self.args
 
 
 class Driven(Protocol):
@@ -204,7 +218,19 @@ def interact(engine: Any, batch: Batch, learner: Driven, loop_state: LoopState, 
 
 
 def drive(session: Session, learner: Driven, loop_state: LoopState, steps: int, restarts: int) -> int:
-    """`interact` with a session, with the environment's faults turned into errors that name the step."""
+    """`interact` with a session, with each fault turned into an error that says whose it is, and at which step."""
     loop = holding_gil(interact) if session.needs_gil else interact
-    with session.faults(loop_state.tally):
+    with attributing_faults(session, loop_state):
         return loop(session.engine, session.batch, learner, loop_state, steps, restarts)
+
+
+@contextlib.contextmanager
+def attributing_faults(session: Session, loop_state: LoopState) -> Iterator[None]:
+    """Around the loop: an exception is the environment's if that was at work, and otherwise the learner's."""
+    try:
+        yield
+    except Exception as error:
+        if not (session.is_at_work or isinstance(error, BellmeshError | MemoryError)):
+            raise LearnerFault(int(loop_state.tally[TICKS]) + 1, error) from error
+        with session.faults(loop_state.tally):
+            raise

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from bellmesh.core.origin import is_users
 from bellmesh.core.terminal import escaped
 
-IN_COMPILED_CODE = "in compiled code"
 _COMPILED = "_raised_in_compiled_code"
 
 
@@ -109,5 +108,5 @@ def summarise(error: BaseException) -> str:
         frame = next(reversed(traceback.extract_tb(error.__traceback__)), None)
     where = [f"{os.path.basename(frame.filename)}, line {frame.lineno}"] if frame else []
     if _COMPILED in vars(error):
-        where.append(IN_COMPILED_CODE if frame else f"{IN_COMPILED_CODE}: NUMBA_DISABLE_JIT=1 shows the line")
+        where.append("in compiled code" if frame else "in compiled code: NUMBA_DISABLE_JIT=1 shows the line")
     return f"{type(error).__name__}: {error}" + (f" ({', '.join(where)})" if where else "")

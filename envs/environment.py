@@ -121,6 +121,11 @@ class Session(abc.ABC):
             kind = type(error) if isinstance(error, EnvironmentFault | Divergence) else EnvironmentFault
             raise kind(f"{self.moment(ticks)}, {self._explain(error)}") from error
 
+    @property
+    def is_at_work(self) -> bool:
+        """After a failure: whether it came within a step or a reset. Those of a table cannot fail."""
+        return False
+
     def moment(self, ticks: Ints) -> str:
         """The step or reset that is under way, or has just failed, as the start of a sentence."""
         return f"At step {ticks[0] + 1:,}"

@@ -11,19 +11,23 @@ from numpy.typing import DTypeLike
 
 from bellmesh.core import options as option_tools
 from bellmesh.core.arrays import Array, Flags, Ints, Seeds, apart
-from bellmesh.core.errors import BellmeshError, InputError, summarise
+from bellmesh.core.errors import BellmeshError, InputError, raised_in_compiled_code, summarise, users_frame
 from bellmesh.core.jit.fingerprint import fingerprint
 from bellmesh.core.jit.intrinsics import read, write
 from bellmesh.core.jit.kernels import kernel, with_defaults
+from bellmesh.core.jit.plain import as_plain_python
+from bellmesh.core.jit.returns import FLAG, OBSERVATION, OBSERVATION_REWARD_TERMINATED
 from bellmesh.core.objective import Objective
 from bellmesh.core.spaces import Space, indexed
 from bellmesh.core.spaces.text import parse_space
 from bellmesh.core.streams import Stream
 from bellmesh.core.user_code.loading import target_of
-from bellmesh.envs import mixed_tuples  # noqa: F401
 from bellmesh.envs.description import Description, check_actions
 from bellmesh.envs.environment import OWN_START, Batch, Environment, Session
 from bellmesh.envs.validation import CheckedSession
+
+# A failing call may depend on chance, so it is repeated this often in search of its line.
+_REPEATS = 1000
 
 T = TypeVar("T", bound=type)
 
@@ -160,7 +164,8 @@ def simulator(cls: Any = None, /, **options: bool) -> object:
     if cls is None:
         return functools.partial(simulator, **options)
     cls.__simulator__ = True
-    return with_defaults(cls, (_Defaults,), ("describe", "reset", "step"), **options)
+    returns = {"reset": OBSERVATION, "place": OBSERVATION, "step": OBSERVATION_REWARD_TERMINATED, "allows": FLAG}
+    return with_defaults(cls, (_Defaults,), ("describe", "reset", "step"), returns=returns, **options)
 
 
 def is_simulator(cls: object) -> bool:
@@ -301,10 +306,30 @@ class _SimulatorSession(CheckedSession):
 
     def _explain(self, error: Exception) -> str:
         """Compiled code does not say which array was too short, so this adds the likeliest cause."""
-        text = super()._explain(error)
+        text = super()._explain(self._with_line(error))
         size, parts = self._simulated.state.shape[1], self.description.observations.dimensions
         is_wrong_length = type(error) is ValueError and size == 1 < parts
         if not (isinstance(error, IndexError) or is_wrong_length):
             return text
         seen = f", and its observation has {parts} parts" * (parts > 1)
         return f"{text}. Its Layout has state_size={size}{seen}: `state` needs an entry for each state variable."
+
+    def _with_line(self, error: Exception) -> Exception:
+        """Machine code leaves no traceback. So the calls are made again as plain Python, on copies of the lanes.
+
+        Returns the same kind of error from there if it recurs, and otherwise the original.
+        """
+        if not raised_in_compiled_code(error) or users_frame(error):
+            return error
+        engine, rng = self._simulated, Stream(self._simulated.counters.copy(), 0)
+        lanes = np.resize(np.flatnonzero(~self.raw.terminated), _REPEATS)
+        try:
+            with as_plain_python():
+                for state, action in zip(engine.state[lanes], self.raw.action[lanes], strict=True):
+                    if self.is_resetting:
+                        engine.simulator.reset(state, rng)
+                    elif not self.description.masked or engine.simulator.allows(state, action):
+                        engine.simulator.step(state, action, rng)
+        except Exception as again:
+            return again if type(again) is type(error) else error
+        return error

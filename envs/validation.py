@@ -21,6 +21,7 @@ from bellmesh.envs.rewards import why_unsound
 
 _OUTSIDE_SPACE, _BAD_REWARD, _NO_LEGAL_ACTION = 1, 2, 3
 _BEGUN, _UNDER_WAY = range(2)
+_RESET, _STEP = 1, 2
 BOX_SLACK = 1e-6
 """Bounds stated in single precision are often passed by a rounding error."""
 
@@ -162,27 +163,29 @@ class Checked(NamedTuple):
     actions: Codec
     breach: Ints
     """The reason for the last refusal, and its lane."""
-    resets: Ints
-    """How many resets have _BEGUN, and whether one is _UNDER_WAY, so that an error can say when it came."""
+    calls: Ints
+    """How many resets have _BEGUN, and which call is _UNDER_WAY, so that an error can say whose it is and when."""
 
     def step(self, batch: Batch, count: int) -> None:
         for lane in range(count):
             self.actions.decode(lane, batch.action)
+        self.calls[_UNDER_WAY] = _STEP
         self.inner.step(self.raw, count)
         for lane in range(count):
             if not abs(batch.reward[lane]) <= MAX_REWARD:
                 self.refuse(_BAD_REWARD, lane)
             self.admit(batch, lane)
+        self.calls[_UNDER_WAY] = 0
 
     def reset(self, batch: Batch, count: int) -> None:
-        self.resets[_BEGUN] += count > 0
-        self.resets[_UNDER_WAY] = 1
+        self.calls[_BEGUN] += count > 0
+        self.calls[_UNDER_WAY] = _RESET
         self.inner.reset(self.raw, count)
         for i in range(count):
             lane = batch.lanes[i]
             batch.terminated[lane] = batch.truncated[lane] = False
             self.admit(batch, lane)
-        self.resets[_UNDER_WAY] = 0
+        self.calls[_UNDER_WAY] = 0
 
     def admit(self, batch: Batch, lane: int) -> None:
         if not self.observations.encode(lane, batch.observation):
@@ -234,8 +237,8 @@ class CheckedSession(Session):
         """Step the environment by a compiled engine."""
         observations = observation_codec(self.description.observations, self.raw.observation)
         actions = codec(self.description.actions, self.raw.action)
-        breach, resets = np.zeros(2, np.int64), apart(np.zeros(2, np.int64))
-        self.engine = Checked(inner, self.raw, observations, actions, breach, resets)
+        breach, calls = np.zeros(2, np.int64), apart(np.zeros(2, np.int64))
+        self.engine = Checked(inner, self.raw, observations, actions, breach, calls)
 
     def host(self, step: Callable[[int], None], reset: Callable[[int], None]) -> None:
         """Step the environment by two Python functions, each of which takes a count of lanes."""
@@ -249,14 +252,22 @@ class CheckedSession(Session):
     def _restore(self, snapshot: bytes) -> None:
         super().restore(snapshot)
 
+    @property
+    def is_at_work(self) -> bool:
+        return bool(self.engine.calls[_UNDER_WAY])
+
+    @property
+    def is_resetting(self) -> bool:
+        return bool(self.engine.calls[_UNDER_WAY] == _RESET)
+
     def moment(self, ticks: Ints) -> str:
-        if not self.engine.resets[_UNDER_WAY]:
+        if not self.is_resetting:
             return super().moment(ticks)
         later = f"In the reset after step {ticks[0]:,}" if ticks[0] else "In a later reset"
-        return {1: "In the first reset", 2: "In the second reset"}.get(int(self.engine.resets[_BEGUN]), later)
+        return {1: "In the first reset", 2: "In the second reset"}.get(int(self.engine.calls[_BEGUN]), later)
 
     def _explain(self, error: Exception) -> str:
-        self.engine.resets[_UNDER_WAY] = 0
+        self.engine.calls[_UNDER_WAY] = 0
         if not isinstance(error, _Breach):
             return super()._explain(error)
         reason, lane = self.engine.breach

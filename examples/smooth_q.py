@@ -1,7 +1,7 @@
 """A learner in one file: `bellmesh train gym:Taxi-v4 --agent examples/smooth_q.py:SmoothQ -a softness=0.05`."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import bellmesh
 
@@ -11,14 +11,13 @@ class SmoothQ(NamedTuple):
     """Q-learning with the mellowmax of the next state's values in place of their maximum."""
 
     q: bellmesh.Table
-    explore: Any
-    discount: float
+    explore: bellmesh.Explorer
     softness: float
 
     @classmethod
     def build(cls, task, exploring: bellmesh.Exploring, stepping: bellmesh.Stepping, softness: float = 0.001):
         q = bellmesh.Table.of(task, stepping, task.shape, exploring.optimism)
-        return cls(q, exploring.rule(task), task.objective.discount, softness)
+        return cls(q, exploring.rule(task), softness)
 
     def act(self, lane, state, legal, rng):
         return self.explore.choose(state, self.q.values[state], legal, rng)
@@ -31,7 +30,7 @@ class SmoothQ(NamedTuple):
                 total += math.exp((values[action] - best) / self.softness)
                 count += 1
         future = best + self.softness * math.log(total / count) if count else 0.0
-        self.q.update(step.state, step.action, bellmesh.target(step, self.discount, future))
+        self.q.update(step.state, step.action, step.target(future))
         self.explore.observe(step)
 
     def estimate(self, task):

@@ -23,7 +23,7 @@ class Estimate:
     visits: Floats | None = None
     """How often it acted in each state."""
     policy: Policy | Callable[..., object] | None = None
-    """Its policy, where `actions` cannot say it. A plain function from an observation to an action serves."""
+    """Its policy, if `actions` cannot say it. A function `policy(state, legal)` that returns an action serves."""
     states: Space | None = None
     """What `values` and `actions` are by, if that is not the observation."""
     details: Mapping[str, object] = field(default_factory=dict)

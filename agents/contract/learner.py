@@ -12,6 +12,7 @@ from bellmesh.agents.contract.traits import Needs
 from bellmesh.agents.state import declare_roles
 from bellmesh.core.errors import InputError
 from bellmesh.core.jit.kernels import with_defaults
+from bellmesh.core.jit.returns import ACTION_AND_PROBABILITY
 from bellmesh.core.streams import Stream
 
 T = TypeVar("T")
@@ -83,7 +84,8 @@ def learner(cls: type | None = None, /, *, needs: Needs = Needs(), defaults: typ
         return functools.partial(learner, needs=needs, defaults=defaults, **options)
     if not isinstance(needs, Needs):
         raise InputError(f"needs must be a bellmesh.Needs, not {needs!r}.")
-    cls = with_defaults(cls, (defaults, OptionalMethods), ("build", "act", "learn", "estimate"), **options)
+    required, returns = ("build", "act", "learn", "estimate"), {"act": ACTION_AND_PROBABILITY}
+    cls = with_defaults(cls, (defaults, OptionalMethods), required, returns=returns, **options)
     if inspect.isfunction(build := vars(cls).get("build")) and build.__code__.co_varnames[:1] in (("cls",), ("self",)):
         raise InputError(f"{cls.__qualname__}.build must be a @classmethod, as in build(cls, task).")
     type.__setattr__(cls, "needs", needs)

@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 
 from bellmesh.agents.contract import Estimate, Task
-from bellmesh.agents.learners.estimates import policy_of
 from bellmesh.agents.policies.base import BasePolicy
+from bellmesh.agents.policies.from_estimate import policy_of
 from bellmesh.envs.environment import Environment
 from bellmesh.envs.tables.model import Model
 

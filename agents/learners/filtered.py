@@ -18,9 +18,9 @@ from bellmesh.agents.contract import (
     Uncertainty,
     checked_estimate,
 )
-from bellmesh.agents.learners.estimates import policy_of
 from bellmesh.agents.parts.filters.choice import Memory, filter_for, views_of
 from bellmesh.agents.policies.filtered import with_memory
+from bellmesh.agents.policies.from_estimate import policy_of
 from bellmesh.agents.state import Kept, part
 from bellmesh.core.jit.intrinsics import read, write
 from bellmesh.core.spaces import Encoded

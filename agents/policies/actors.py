@@ -8,7 +8,7 @@ import numpy as np
 from bellmesh.agents.contract import Advice, Choice, Chooser, Filter, Legal, ValueFunction
 from bellmesh.agents.parts.selection import any_legal, best_action
 from bellmesh.agents.state import Scratch, part
-from bellmesh.core.arrays import Floats, signed
+from bellmesh.core.arrays import Flags, Floats, signed
 from bellmesh.core.jit.intrinsics import call_python, keep_alive, read, write
 from bellmesh.core.spaces import Encoded, Space
 from bellmesh.core.streams import Stream
@@ -116,16 +116,19 @@ class ByFunction(NamedTuple):
 
 @part
 class PythonChooser(NamedTuple):
-    """Acts by calling Python, which reads `state` and `step` and writes `action`."""
+    """Acts by calling Python, which reads `state`, `step` and `legal` and writes `action`."""
 
     function: int
     state: Scratch
     step: Scratch
+    legal: Scratch
     action: Scratch
 
     @classmethod
-    def of(cls, ask: Callable[[Encoded, int], Advice], observations: Space, actions: Space) -> "PythonChooser":
-        """`ask(observation, step)` gives the advice, from which an action is drawn."""
+    def of(
+        cls, ask: Callable[[Encoded, int], Advice], observations: Space, actions: Space, legal: Flags | None = None
+    ) -> "PythonChooser":
+        """`ask(observation, step)` gives the advice that an action is drawn from. It may read the flags `legal`."""
         state, step, action = observations.array(1), np.zeros(1, np.int64), actions.array(1)
 
         def call(draw: int) -> None:
@@ -137,10 +140,14 @@ class PythonChooser(NamedTuple):
             else:
                 action[0] = answer
 
-        return cls(id(call), state[:], step[:], keep_alive(call, action))
+        return cls(
+            id(call), state[:], step[:], np.zeros(0, bool) if legal is None else legal[:], keep_alive(call, action)
+        )
 
     def choose(self, view: Encoded, step: int, legal: Legal, rng: Stream) -> Choice:
         write(self.state, 0, view)
         self.step[0] = step
+        for action in range(len(self.legal)):
+            self.legal[action] = legal[action]
         call_python(self.function, signed(rng.halves()[0]))
         return read(self.action, 0), 1.0

@@ -90,10 +90,12 @@ class NamedPolicy(BasePolicy):
         return self._entry(self.observations.item(observation))
 
     def chooser(self) -> Chooser:
-        def ask(observation: Encoded, step: int) -> Advice:
-            return with_legal_actions(self._entry(self.observations.item(observation)), range(self.actions.size))
+        legal = np.ones(self.actions.size, bool)
 
-        return PythonChooser.of(ask, self.observations, self.actions)
+        def ask(observation: Encoded, step: int) -> Advice:
+            return with_legal_actions(self._entry(self.observations.item(observation)), np.flatnonzero(legal).tolist())
+
+        return PythonChooser.of(ask, self.observations, self.actions, legal)
 
     def for_environment(self, env: Environment) -> Policy:
         """Where the environment's states can be listed, it becomes a table of them."""

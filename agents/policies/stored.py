@@ -24,6 +24,7 @@ from bellmesh.core.archives import read_arrays
 from bellmesh.core.arrays import Arrays, prefixed, under
 from bellmesh.core.errors import DamagedError
 from bellmesh.core.spaces import Space, indexed
+from bellmesh.core.spaces.naming import require_same_parts
 from bellmesh.core.user_code.loading import UserCode
 from bellmesh.core.user_code.trust import load_reference, reference_to
 from bellmesh.envs.environment import Environment
@@ -78,7 +79,11 @@ def read_stored(folder: Path, env: Environment, trust: bool) -> Policy:
     require_shapes(shapes, env)
     pomdp = pomdp_for(env) if memory == "belief" else None
     own = spaces_in(names or {}, spaces_of(about.observations, about.actions, pomdp.mdp.states if pomdp else None))
-    observations, actions = own["observation"], own["action"]
+    require_same_parts(own["observation"], about.observations, "observation")
+    require_same_parts(own["action"], about.actions, "action")
+    # A box is recorded without its bounds, so the environment's stands for it.
+    observations = about.observations if about.observations.is_continuous else own["observation"]
+    actions = about.actions if about.actions.is_continuous else own["action"]
     views = filter_for(memory, observations, actions, pomdp, 1)[1] if memory else observations
     if names is None and recipe["kind"] != "rule":
         check_unrecorded(folder, env, views, pomdp is not None)

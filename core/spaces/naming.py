@@ -7,12 +7,13 @@ import numpy as np
 from bellmesh.core.arrays import Ints
 from bellmesh.core.errors import InputError, some
 from bellmesh.core.spaces import Discrete, Finite, Space, Tuple
+from bellmesh.core.spaces.box import Box
 
 
 def record_of(space: Space) -> list[dict[str, Any]] | None:
-    """A finite space as JSON, with all its names."""
+    """A space as JSON, with all its names. A box has only those of its dimensions, if any."""
     if not isinstance(space, Finite):
-        return None
+        return [{"title": name} for name in space.part_names] or None
     return [
         {
             "title": part.title,
@@ -24,7 +25,10 @@ def record_of(space: Space) -> list[dict[str, Any]] | None:
     ]
 
 
-def space_in(record: list[dict[str, Any]]) -> Finite:
+def space_in(record: list[dict[str, Any]]) -> Space:
+    """The space of a record. That of a box has no bounds, and serves only to compare names."""
+    if "size" not in record[0]:
+        return Box(np.full(len(record), -np.inf), np.full(len(record), np.inf), [one["title"] for one in record])
     parts = [
         Discrete(one["size"], one["start"], one["names"] and tuple(one["names"]), title=one["title"]) for one in record
     ]
@@ -40,7 +44,10 @@ def places(own: Finite, given: Finite, kind: str) -> Ints:
 
 
 def in_same_order(own: Finite, given: Finite) -> bool:
-    """A space that only numbers its members from 0 agrees with any list of names that are not numbers."""
+    """Whether each index has the same name in both.
+
+    A space that only numbers its members from 0 agrees with any list of names that are not numbers.
+    """
     if own.size != given.size:
         return False
     if len(own.parts) == len(given.parts) > 1:
@@ -51,6 +58,7 @@ def in_same_order(own: Finite, given: Finite) -> bool:
 
 
 def require_same_parts(own: Space, given: Space, kind: str) -> None:
+    """Raise if a named part has moved. The label (3, 5) does not say which number is which."""
     mine, theirs = own.part_names, given.part_names
     if any(title in theirs and theirs.index(title) != place for place, title in enumerate(mine)):
         raise InputError(
@@ -60,6 +68,7 @@ def require_same_parts(own: Space, given: Space, kind: str) -> None:
 
 
 def require_same_order(own: Space, given: Space, kind: str) -> None:
+    """Raise unless each position means the same in both spaces."""
     require_same_parts(own, given, kind)
     if isinstance(own, Finite) and isinstance(given, Finite) and not in_same_order(own, given):
         raise InputError(

@@ -16,8 +16,7 @@ from bellmesh.core.jit.fingerprint import fingerprint
 from bellmesh.core.user_code.definition import Definition
 from bellmesh.core.user_code.loading import target_of
 from bellmesh.envs.environment import Environment
-from bellmesh.proto import environment_pb2 as pb
-from bellmesh.server.rpc.wire import space_from
+from bellmesh.server.rpc.wire import space_from_identity
 from bellmesh.server.runs.folder import FINAL, RunFolder, as_stored, latest_checkpoint
 
 START = "start.npz"
@@ -71,7 +70,7 @@ def _require_same_names(run: Path, stored: dict[str, Any], agent: Agent, task: T
     if "names" in stored:
         require_same_names(spaces_in(stored["names"], given), given)
     elif "spaces_identity" in stored:
-        own = (space_from(pb.Space.FromString(bytes.fromhex(text))) for text in stored["spaces_identity"])
+        own = map(space_from_identity, stored["spaces_identity"])
         require_same_names(spaces_of(next(own), next(own)), given)
     elif stored["command"] == "train":
         views = views_of("belief" if pomdp else stored["agent_options"].get("history", 1), task)

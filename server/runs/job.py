@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 from bellmesh.agents import state
 from bellmesh.agents.contract import Learner, Task, Traits, arrays_with_nan, traits_of
+from bellmesh.agents.evaluation.dry_run import with_line
 from bellmesh.agents.evaluation.gap import Audited
 from bellmesh.agents.evaluation.regret import Gaps
-from bellmesh.agents.loop import IllegalAction, LoopState
+from bellmesh.agents.loop import IllegalAction, LearnerFault, LoopState
 from bellmesh.agents.policies.follower import PolicyGap
 from bellmesh.agents.registry import Agent
 from bellmesh.core.arrays import Seeds
-from bellmesh.core.errors import IN_COMPILED_CODE, BellmeshError, Divergence, EnvironmentFault, InputError, some
+from bellmesh.core.errors import Divergence, InputError, some
 from bellmesh.envs.description import Description
 from bellmesh.envs.environment import Session
 from bellmesh.server.runs import format_1
@@ -168,10 +169,12 @@ class Job:
             yield
         except IllegalAction:
             raise InputError(f"{self.agent.name} chose an action that is not legal.") from None
-        except EnvironmentFault as fault:
-            if IN_COMPILED_CODE not in str(fault) or self.agent.is_built_in:
-                raise
-            raise BellmeshError(str(fault).replace(" raised ", f" or {self.agent.name} raised ", 1)) from fault
+        except LearnerFault as fault:
+            copy = state.load(self.build(), state.shared(learner) | state.kept(learner))
+            error = with_line(fault.error, copy, self.task, self.description.masked)
+            raise (
+                error if isinstance(error, InputError) else LearnerFault(fault.step, error, self.agent.name)
+            ) from fault
         except PolicyGap:
             assert self.task.policy
             raise InputError(self.task.policy.refusal(learner)) from None

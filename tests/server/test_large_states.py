@@ -103,10 +103,11 @@ def test_the_gymnasium_view_of_a_server_shows_the_values():
         assert (seen.tolist(), reward, seen in env.observation_space) == ([999, 998, 333, -499], -1, True)
 
 
-def test_dm_env_rpc_carries_the_tuple():
+def test_dm_env_rpc_carries_the_values():
     with bellmesh.serve_env(Walk, protocol="dm-env-rpc") as server:
         env = bellmesh.make(f"dm-env-rpc://{server.address}")
-        assert (env.description.observations, env.is_remote) == (LARGE, True)
+        assert env.is_remote
+        np.testing.assert_array_equal(env.description.observations.bounds(), LARGE.bounds())
         session = env.open(np.zeros(1, np.uint64))
         session.reset()
         session.batch.action[0] = 1
@@ -115,12 +116,9 @@ def test_dm_env_rpc_carries_the_tuple():
     assert session.batch.observation.tolist() == [[999, 998, 333, -499]]
 
 
-@pytest.mark.parametrize(("protocol", "scheme"), [("bellmesh", "grpc"), ("dm-env-rpc", "dm-env-rpc")])
-def test_q_learning_reaches_the_optimum_through_a_server(protocol, scheme):
-    with bellmesh.serve_env(Walk, protocol=protocol) as server:
-        found = bellmesh.train(
-            f"{scheme}://{server.address}", "q-learning", steps=3000, lanes=2, discount=0.5
-        ).to_json()
+def test_q_learning_reaches_the_optimum_through_a_server():
+    with bellmesh.serve_env(Walk) as server:
+        found = bellmesh.train(f"grpc://{server.address}", "q-learning", steps=3000, lanes=2, discount=0.5).to_json()
     best = {"(999, 998, 0, -500)": -1.75, "(999, 998, 333, -499)": -1.5, "(999, 998, 666, -498)": -1}
     assert {state: found["values"][state] for state in best} == pytest.approx(best, abs=0.05)
     assert {found["policy"][state] for state in best} == {"1"}

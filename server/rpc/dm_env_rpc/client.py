@@ -55,7 +55,7 @@ class _World:
             if any(abs(size) != 1 for size in specs.observations[self._uids[name]].shape):
                 raise InputError(f"The `{name}` of {endpoint.address} must be one number.")
         self._seen = [self._uids[name] for name in sorted(self._uids.keys() - {"reward", "discount", KEY, JOINT_KEY})]
-        self.observation_space = space_from([specs.observations[uid] for uid in self._seen], any_product=True)
+        self.observation_space = space_from([specs.observations[uid] for uid in self._seen])
         self.action_space = space_from([self._action])
 
     def reset(self, *, seed: int | None = None) -> tuple[int | Array, dict[str, Array]]:

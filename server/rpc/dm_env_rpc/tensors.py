@@ -7,17 +7,16 @@ from numpy.typing import ArrayLike
 
 from bellmesh.core.arrays import Array
 from bellmesh.core.errors import InputError
-from bellmesh.core.spaces import MAX_INDEX, Box, Discrete, Space, Tuple
+from bellmesh.core.spaces import Box, Discrete, Space, Tuple
 
 JOINT_KEY = "joint_action_mask"
 """The name of a mask with a flag for each whole action, where one called `action_mask` would be read by parts."""
 
 
-def space_from(specs: list[pb.TensorSpec], any_product: bool = False) -> Space:
+def space_from(specs: list[pb.TensorSpec]) -> Space:
     """The space of these tensors' numbers, end to end. Bounded integers make a finite space, and anything else a box.
 
-    Integers with too many combinations for an index make a box too. With `any_product` they make a `Tuple`, provided
-    that they are scalars or vectors that state their own bounds, unlike an image or a counter.
+    Integers with too many combinations for an index make a box too, since they are usually an image or a counter.
     """
     if not specs or any(spec.dtype in (pb.STRING, pb.PROTO) or min(spec.shape, default=1) < 1 for spec in specs):
         raise InputError("Observations and actions must be numbers of a fixed shape.")
@@ -28,12 +27,8 @@ def space_from(specs: list[pb.TensorSpec], any_product: bool = False) -> Space:
         ).astype(float)
         for side in (0, 1)
     )
-    if any(spec.dtype in (pb.FLOAT, pb.DOUBLE) for spec in specs):
+    if any(spec.dtype in (pb.FLOAT, pb.DOUBLE) for spec in specs) or np.log2(high - low + 1).sum() >= 31:
         return Box(low, high)
-    if np.log2(high - low + 1).sum() >= 31:
-        each_fits = low.min() >= -MAX_INDEX and high.max() <= MAX_INDEX and (high - low).max() < MAX_INDEX
-        if not (any_product and each_fits and all(map(_lists_parts, specs))):
-            return Box(low, high)
     parts = tuple(Discrete(int(top - bottom) + 1, int(bottom)) for bottom, top in zip(low, high, strict=True))
     return parts[0] if len(parts) == 1 else Tuple(parts)
 
@@ -55,11 +50,6 @@ def unpack(tensor: pb.Tensor, most: int) -> Array:
         return np.asarray(tensor_utils.unpack_tensor(tensor))
     except (TypeError, ValueError) as error:
         raise InputError(f"A tensor cannot be read: {error}") from None
-
-
-def _lists_parts(spec: pb.TensorSpec) -> bool:
-    """Whether it is a scalar or a vector whose bounds are its own, and not merely those of its type."""
-    return len(spec.shape) <= 1 and bool(spec.dtype == pb.BOOL or (spec.HasField("min") and spec.HasField("max")))
 
 
 def _bounds(spec: pb.TensorSpec) -> tuple[ArrayLike, ArrayLike]:
