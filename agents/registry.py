@@ -74,6 +74,7 @@ _HOMES = {
     "ucrl2": "model_based.ucrl2:UCRL2",
 }
 NAMES = tuple(sorted(_HOMES))
+_NO_POLICY = "The learner's Estimate has neither `actions` nor a `policy`, so there is no policy to save or evaluate."
 
 
 def learner_class(name: str) -> LearnerClass:
@@ -218,6 +219,8 @@ class Agent:
         found = checked_estimate(learner, task)
         if not self.is_built_in:
             _require_numbers(found, self.name)
+            if found.policy is None and found.actions is None and not self.cls.needs.passive:
+                found = dataclasses.replace(found, notes=(*found.notes, _NO_POLICY))
         if found.policy is not None and not isinstance(found.policy, BasePolicy):
             inner = learner.inner if isinstance(learner, Audited) else learner
             found = dataclasses.replace(

@@ -1,3 +1,4 @@
+import ast
 import json
 import os
 import shutil
@@ -5,6 +6,9 @@ import subprocess
 import sys
 import zipfile
 
+import jedi
+
+import bellmesh
 from tests.support.helpers import ROOT
 
 FOLDERS = ("bellmesh", "core", "proto", "envs", "agents", "server")
@@ -33,3 +37,23 @@ print(json.dumps([bellmesh.core.__file__, run.policy_value]))"""
     where, value = json.loads(subprocess.check_output([sys.executable, "-P", "-c", code], cwd=tmp_path, env=env))
     assert where.startswith(str(tmp_path / "site"))
     assert value >= 0.98 * 0.705308
+
+
+def test_an_editor_resolves_our_imports_in_a_plain_checkout():
+    """Jedi is told nothing but the checkout's top. Each import is tried once, from the first folder that has it."""
+    project, tried, lost = jedi.Project(ROOT, sys_path=[]), set(), []
+    paths = [path for top in (*FOLDERS, "tests", "deploy", "benchmarks") for path in sorted((ROOT / top).rglob("*.py"))]
+    for path in paths:
+        script = None
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            is_ours = isinstance(node, ast.ImportFrom) and (node.level or node.module.startswith(("bellmesh", "tests")))
+            if is_ours and (key := (path.relative_to(ROOT).parts[0], node.module)) not in tried:
+                tried.add(key)
+                script, name = script or jedi.Script(path=path, project=project), node.names[0]
+                if not script.goto(name.lineno, name.col_offset, follow_imports=True):
+                    lost.append(f"{path}: {node.module}.{name.name}")
+    assert len(tried) > 200 and not lost
+
+
+def test_every_public_name_loads():
+    assert all(getattr(bellmesh, name) for name in bellmesh.__all__) and "check_learner" in dir(bellmesh)

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -40,3 +42,26 @@ def test_the_objective_is_the_one_asked_for_then_the_environments_then_the_defau
     assert choose_objective(Objective(0.8), horizon=5) == Objective(0.8, 5)
     assert choose_objective(None, horizon=5) == Objective(1.0, 5)
     assert choose_objective(None) == Objective(0.99)
+
+
+@pytest.mark.parametrize("side", [4, 10**6])
+def test_a_tuple_of_any_product_has_named_parts(side):
+    space = Tuple(stock=range(-1, side), day=["mon", "tue"], lot=side)
+    assert (space.part_names, space.size, space.is_indexed) == (
+        ("stock", "day", "lot"),
+        (side + 1) * 2 * side,
+        side == 4,
+    )
+    for member in ((2, "tue", 3), "(2, tue, 3)", "(2.0,'tue',3)", {"day": "tue", "lot": 3, "stock": 2}):
+        encoded = space.encode(member, "state")
+        assert np.array_equal(encoded, (3 * 2 + 1) * 4 + 3 if side == 4 else [2, 1, 3])
+        item = pickle.loads(pickle.dumps(space.item(encoded)))
+        assert (item, item.day, str(item), space.label(encoded)) == (
+            (2, "tue", 3),
+            "tue",
+            "(2, 'tue', 3)",
+            "(2, tue, 3)",
+        )
+    assert space.find((side, "mon", 0)) is space.find((0, "mon")) is space.find("nonsense") is None
+    assert pickle.loads(pickle.dumps(space)).part_names == space.part_names
+    assert space.repeated(2).part_names[2:4] == ("lot[t-1]", "stock[t]")
