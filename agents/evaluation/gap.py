@@ -1,4 +1,4 @@
-"""How far a learned policy is from optimal, as seen from the start."""
+"""The optimality gap: how much less a learned policy is worth than an optimal one, from the start distribution."""
 
 import math
 from collections.abc import Callable
@@ -18,8 +18,8 @@ from bellmesh.agents.contract import (
     checked_estimate,
 )
 from bellmesh.agents.learners.estimates import policy_of
-from bellmesh.agents.parts.budget import RewardRange
 from bellmesh.agents.parts.counts import TARGET, Counts
+from bellmesh.agents.parts.reward_range import RewardRange
 from bellmesh.agents.planning import planner
 from bellmesh.agents.state import Summed, part
 from bellmesh.core.arrays import Floats
@@ -33,12 +33,13 @@ _START_SAMPLES = 4096
 
 @part
 class Audited(NamedTuple):
-    """Any learner, with a record of its experience from which to bound the optimal value."""
+    """A wrapper around a learner that also records its experience, from which the gap is bounded without a model."""
 
     inner: Learner
     counts: Counts
     rewards: RewardRange
     squares: Summed
+    """Shape (states, actions): the sum of the squares of each pair's rewards."""
 
     @classmethod
     def of(cls, inner: Learner, task: Task) -> "Audited":
@@ -71,7 +72,12 @@ class Audited(NamedTuple):
 
 
 def gap_finder(env: Environment, task: Task, seed: int, traits: Traits) -> Callable[[Learner], float]:
-    """A function from a learner to a bound on its policy's loss: proven if the model is known, else at 95%."""
+    """Return a function from a learner to an upper bound on its policy's gap.
+
+    With a known model the policy is evaluated exactly, and the bound is proven. Otherwise the learner must be
+    `Audited`, and the bound holds at 95%: it is the mean distance between the two sides of `_bound` over sampled start
+    states, plus two standard errors.
+    """
     if (model := env.model) is not None:
         best = planner.plan(model, task.objective)
 
@@ -108,35 +114,44 @@ def gap_finder(env: Environment, task: Task, seed: int, traits: Traits) -> Calla
     return bounded
 
 
-def _bound(audit: Audited, task: Task, side: int) -> Floats:
-    """Above the optimal values if `side` is +1, and below those of the learner's policy if it is -1.
+def _bound(audited: Audited, task: Task, side: int) -> Floats:
+    """Bound each state's optimal value from above if `side` is +1, or that of the learner's policy from below if -1.
 
-    Each pair's backup gets an empirical Bernstein margin (Maurer and Pontil, 2009). This assumes that rewards
-    stay within those seen, and that no state yet to be seen is better or worse than all that have been.
+    It runs value iteration on the estimated model with an empirical Bernstein margin (Maurer and Pontil, 2009):
+
+        Q(s, a) = R + discount * P V + side * (sigma * sqrt(2 L / n) + 7 B L / (3 n))
+
+    Here n counts the pair's visits, sigma is the reward's standard deviation plus the discounted next value's, B is the
+    range of their sum, and L is the logarithm of one over the pair's share of the risk. The paper has n - 1 for the
+    last n. An untried pair gets the most extreme value possible.
+
+    This assumes that rewards stay within those seen, and that no state yet to be seen is better or worse than all that
+    have been.
     """
     from scipy import sparse
 
-    counts, discount, (states, actions) = audit.counts, task.objective.discount, task.shape
+    counts, discount, (states, actions) = audited.counts, task.objective.discount, task.shape
     state, action, target = counts.edges[: counts.used[0], : TARGET + 1].T
     visits = np.maximum(counts.visits, 1)
-    chance = counts.times[: counts.used[0]] / visits[state, action]
-    moves = sparse.csr_array((chance, (state * actions + action, target)), (states * actions, states + 1))
+    probability = counts.times[: counts.used[0]] / visits[state, action]
+    transitions = sparse.csr_array((probability, (state * actions + action, target)), (states * actions, states + 1))
     mean = counts.reward / visits
-    noise = np.sqrt(np.maximum(0, audit.squares / visits - mean**2))
-    low, high = min(0, audit.rewards.seen[0]), max(0, audit.rewards.seen[1])
+    reward_deviation = np.sqrt(np.maximum(0, audited.squares / visits - mean**2))
+    low, high = min(0, audited.rewards.seen[0]), max(0, audited.rewards.seen[1])
     extreme = (high if side > 0 else low) / (1 - discount)
     # The risk is shared among the pairs, both sides, and all the times that the bound is looked at.
-    log_odds = math.log(4 * np.count_nonzero(counts.visits) * math.log2(2 + counts.visits.sum()) ** 2 / _RISK)
+    log_term = math.log(4 * np.count_nonzero(counts.visits) * math.log2(2 + counts.visits.sum()) ** 2 / _RISK)
     seen = np.append((counts.of_target[:-1] >= 0) | counts.visits.any(axis=1), counts.of_target[-1] >= 0)
     allowed = (counts.barred == 0) | (counts.visits > 0)
     if side < 0:
-        allowed = np.arange(actions) == np.maximum(0, np.asarray(audit.estimate(task).actions))[:, None]
+        allowed = np.arange(actions) == np.maximum(0, np.asarray(audited.estimate(task).actions))[:, None]
     values = np.append(np.full(states, extreme), 0.0)
     for _ in range(math.ceil(12 / (1 - discount))):
-        ahead = (moves @ values).reshape(states, actions)
-        spread = noise + discount * np.sqrt(np.maximum(0, (moves @ values**2).reshape(states, actions) - ahead**2))
-        reach = high - low + discount * np.ptp(values[seen])
-        margin = spread * np.sqrt(2 * log_odds / visits) + 7 / 3 * reach * log_odds / visits
+        ahead = (transitions @ values).reshape(states, actions)
+        variance = np.maximum(0, (transitions @ values**2).reshape(states, actions) - ahead**2)
+        deviation = reward_deviation + discount * np.sqrt(variance)
+        width = high - low + discount * np.ptp(values[seen])
+        margin = deviation * np.sqrt(2 * log_term / visits) + 7 / 3 * width * log_term / visits
         q = np.where(counts.visits > 0, mean + discount * ahead + side * margin, extreme)
         best = np.where(allowed, q, -np.inf).max(axis=1)
         values[:-1] = np.clip(best, low / (1 - discount), high / (1 - discount))

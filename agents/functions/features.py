@@ -1,4 +1,4 @@
-"""Choosing a set of features, and keeping each lane's latest."""
+"""The options that choose a set of features, and the part that computes and caches them."""
 
 import itertools
 import json
@@ -10,12 +10,13 @@ import numpy as np
 
 from bellmesh.agents.contract import Code, TooManyStates
 from bellmesh.agents.functions import bases
-from bellmesh.agents.functions.scaling import scaler_for
+from bellmesh.agents.functions.scaling import Scaling, scaler_for
 from bellmesh.agents.state import Scratch, part
+from bellmesh.core.arrays import Floats
 from bellmesh.core.errors import InputError, summarise, unknown
 from bellmesh.core.jit.intrinsics import keep_alive, read, same_row, write
 from bellmesh.core.options import in_range
-from bellmesh.core.spaces import Finite, Space
+from bellmesh.core.spaces import Encoded, Finite, Space
 from bellmesh.core.user_code.loading import target_of
 
 KINDS = "table", "grid", "tiles", "rbf", "fuzzy", "fourier", "linear", "network", "belief"
@@ -24,25 +25,46 @@ _MOST_SPARSE = 2**24
 _HASH_BITS = 18
 _TILED_DIMENSIONS = 8
 SLOTS = 3
-"""For each lane: its last two observations, and one for an older one."""
+"""The rows that each lane has in the cache: two for its latest observations, and a spare one for an older one."""
 
 
 @dataclass(frozen=True)
 class FeatureOptions:
-    """The options that set how a learner sees its observations."""
+    """The options that choose between a table and a function of features.
+
+    A learner takes them by having a parameter of this type in `build`, and passes them to `value_function`.
+
+    For an observation of d numbers and a `resolution` of n:
+
+    | `features` | what they are | how many | active at once |
+    | --- | --- | --- | --- |
+    | table | an entry for each state | states | 1 |
+    | grid | the cells of one grid | n^d | 1 |
+    | tiles | the cells of several offset grids | tilings (n + 1)^d | tilings |
+    | fuzzy | triangular memberships | n^d | 2^d |
+    | rbf | normalised Gaussians | n^d | all |
+    | fourier | cosines | n^d | all |
+    | linear | the scaled observation and a constant | d + 1 | all |
+    | network | the same, as the inputs of a network | d + 1 | all |
+    | belief | the probabilities of a known POMDP's states | hidden states | all |
+
+    Past 2^18 cells, a grid or tiles are hashed to that many.
+    """
 
     features: str | Code | None = None
-    """One of `KINDS`, or a function from an observation to a list of numbers."""
+    """One of the kinds above, or a function from an observation to a list of numbers. `kind` has the default."""
     resolution: int | None = None
-    """The cells, centres or frequencies along each dimension."""
+    """The number of cells, centres or frequencies along each dimension. The default falls as d grows."""
     tilings: int = 8
+    """The number of offset grids that tiles have."""
     hidden: tuple[float, ...] = (32,)
-    """The units in each hidden layer of a network."""
+    """The number of units in each hidden layer of a network."""
 
     def kind(self, space: Space, usual: str | None = None) -> str | Code:
-        """The features to use. By default a table for whole numbers; for a box tiles, or a network if it is wide.
+        """Return `features`, or its default for the space.
 
-        Where a table cannot have a row for every observation, a learner's `usual` features come first.
+        That is a table for whole numbers. For a box it is tiles, or past 8 dimensions a network. Where a table cannot
+        have a row for every observation, a learner's `usual` features come before those defaults.
         """
         if isinstance(self.features, str) and self.features not in KINDS:
             raise unknown("features", self.features, KINDS)
@@ -53,7 +75,11 @@ class FeatureOptions:
         return self.features or usual or ("tiles" if space.dimensions <= _TILED_DIMENSIONS else "network")
 
     def build(self, space: Space, lanes: int, usual: str | None = None, budget: int = 1000) -> "Features":
-        """By default, a grid of centres or frequencies has about `budget` of them."""
+        """Build the features of a space, for that many lanes.
+
+        With no `resolution`, a grid of centres or frequencies has at most about `budget` of them, and from 2 to 10 a
+        dimension.
+        """
         kind, count = self.kind(space, usual), space.dimensions
         basis, size, width, resolution = self._basis(kind, space, count, budget)
         if width > _MOST_DENSE or size > _MOST_SPARSE:
@@ -61,7 +87,7 @@ class FeatureOptions:
                 f"With {count} dimensions, {kind} would need {size:,} features. "
                 "Lower the resolution, or use features=tiles or features=network."
             )
-        scaler = scaler_for(space, waits=not isinstance(basis, bases.Own))
+        scaler = scaler_for(space, waits=not isinstance(basis, bases.UserFeatures))
         rows = SLOTS * lanes
         index = np.tile(np.arange(width, dtype=np.uint32), (rows, 1))
         cache = space.array(rows), np.zeros(rows, bool), np.zeros(lanes, np.int64)
@@ -73,11 +99,13 @@ class FeatureOptions:
         recipe = np.frombuffer(json.dumps(stated | {"hidden": self.hidden * (kind == "network")}).encode(), np.uint8)
         return Features(scaler, basis, np.zeros(count), index, np.zeros((rows, width)), *cache, recipe, size)
 
-    def _basis(self, kind: str | Code, space: Space, count: int, budget: int) -> tuple[Any, int, int, int | None]:
-        """The set, its size, how many are active at once, and its resolution."""
+    def _basis(
+        self, kind: str | Code, space: Space, count: int, budget: int
+    ) -> tuple[bases.Basis, int, int, int | None]:
+        """Return the basis for `count` dimensions, its size, how many are active at once, and its resolution."""
         if not isinstance(kind, str):
-            own = _own(kind, space)
-            return own, len(own.answer), len(own.answer), None
+            given = _user_features(kind, space)
+            return given, len(given.result), len(given.result), None
         if self.resolution is not None:
             in_range("resolution", self.resolution, 1 if kind in ("grid", "tiles") else 2, 10**6)
         in_range("tilings", self.tilings, 1, 1024)
@@ -88,7 +116,7 @@ class FeatureOptions:
                     raise TooManyStates(f"{space.outputs:,} states are too many to have a feature each.")
                 return bases.OneHot(0), space.outputs, 1, None
             case "belief":
-                return bases.Raw(count), count, count, None
+                return bases.Identity(count), count, count, None
             case "linear" | "network":
                 return bases.Affine(count), count + 1, count + 1, None
             case "fuzzy":
@@ -110,69 +138,84 @@ class FeatureOptions:
 
 @part
 class Features(NamedTuple):
-    """Row `r` of `active` and `value` lists the active features of the observation in `seen[r]`."""
+    """Computes observations' features, and caches each lane's latest, since a step's next state is soon its state.
 
-    scaler: Any
-    basis: Any
+    The cache has `SLOTS` rows for each lane. Row r of `active` and `value` is the sparse feature vector of `seen[r]`.
+    """
+
+    scaler: Scaling
+    basis: bases.Basis
     point: Scratch
+    """Shape (dimensions,): working space for the scaled observation."""
     active: Scratch
+    """Shape (rows, active features): the index of each active feature."""
     value: Scratch
+    """Shape (rows, active features): its value."""
     seen: Scratch
+    """The encoded observation of each row."""
     is_held: Scratch
+    """Shape (rows,): whether a row may be used again. It may not if it was computed before the scaler was ready."""
     latest: Scratch
+    """Shape (lanes,): which of a lane's first two rows was asked for last."""
     recipe: Scratch
-    """The options that make these features again, as JSON, with every default filled in."""
+    """The options that make these features again, as the bytes of JSON, with every default filled in."""
     size: int
+    """The number of features, active or not."""
 
-    def row(self, lane: int, observation: Any) -> int:
-        """Where the observation's features are. They stay there until two others are asked for in this lane."""
-        row = SLOTS * lane + read(self.latest, lane)
+    def row(self, lane: int, observation: Encoded) -> int:
+        """Return the row with an observation's features. It is valid until two others are asked for in this lane."""
+        row: int = SLOTS * lane + read(self.latest, lane)
         if not self.holds(row, observation):
             self.latest[lane] ^= 1
             row = SLOTS * lane + read(self.latest, lane)
             if not self.holds(row, observation):
                 self.encode(row, observation)
-        return row  # type: ignore[no-any-return]
+        return row
 
-    def spare_row(self, lane: int, observation: Any) -> int:
-        """The same for an observation from further back."""
+    def spare_row(self, lane: int, observation: Encoded) -> int:
+        """Compute an observation's features in the lane's spare row, and return that. The other two rows stay valid."""
         self.encode(SLOTS * lane + 2, observation)
         return SLOTS * lane + 2
 
     def stated(self) -> tuple[dict[str, Any], Code | None]:
-        """In Python: the `recipe`, and the user's function if the features are theirs."""
-        return json.loads(self.recipe.tobytes()), self.basis.code() if isinstance(self.basis, bases.Own) else None
+        """Return the `recipe`, and the user's function if the features are theirs. Compiled code cannot call this."""
+        return json.loads(self.recipe.tobytes()), self.basis.code() if isinstance(
+            self.basis, bases.UserFeatures
+        ) else None
 
-    def holds(self, row: int, observation: Any) -> bool:
+    def holds(self, row: int, observation: Encoded) -> bool:
+        """Whether a row already has this observation's features."""
         return self.is_held[row] and same_row(self.seen, row, observation)
 
-    def encode(self, row: int, observation: Any) -> None:
+    def encode(self, row: int, observation: Encoded) -> None:
+        """Compute an observation's features into a row."""
         self.scaler.fill(observation, self.point)
         self.basis.encode(observation, self.point, self.active[row], self.value[row])
         write(self.seen, row, observation)
         self.is_held[row] = self.scaler.is_ready()
 
 
-def _own(code: Code, space: Space) -> bases.Own:
+def _user_features(code: Code, space: Space) -> bases.UserFeatures:
+    """Wrap a user's function as a basis. It is called here, near the origin, to count and check its features."""
     function, name = target_of(code), getattr(code, "__name__", str(code))
-    asked = space.array(1)
-    if asked.ndim > 1:
-        asked[0] = np.clip(0.0, *space.bounds())
+    argument = space.array(1)
+    if argument.ndim > 1:
+        argument[0] = np.clip(0.0, *space.bounds())
 
-    def features() -> Any:
-        observation = space.item(asked[0])
+    def features() -> Floats:
+        observation = space.item(argument[0])
         try:
             return np.asarray(function(observation), float).ravel()
         except Exception as error:
             raise InputError(f"For the observation {observation!r}, {name} raised {summarise(error)}") from error
 
-    answer = np.zeros(len(features()))
+    result = np.zeros(len(features()))
 
-    def ask(_: int) -> None:
-        if len(found := features()) != len(answer) or not len(found) or not np.isfinite(found).all():
+    def call(_: int) -> None:
+        if len(found := features()) != len(result) or not len(found) or not np.isfinite(found).all():
             raise InputError(f"{name} must always return the same count of finite numbers, and gave {found!r:.80}.")
-        answer[:] = found
+        result[:] = found
 
-    ask(0)
-    vars(ask)["code"] = code
-    return bases.Own(id(ask), asked[:], keep_alive(ask, answer))
+    call(0)
+    vars(call)["code"] = code
+    return bases.UserFeatures(id(call), argument[:], keep_alive(call, result))

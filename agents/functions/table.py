@@ -1,110 +1,76 @@
-"""A table of running estimates, and the rule that lets many workers improve one faster than a single worker."""
+"""The tabular value function, and the merge that lets many workers improve it faster than one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from bellmesh.agents.contract import Task, Transition
+from bellmesh.agents.functions.step_size import Stepping, TableStepSize
 from bellmesh.agents.state import Derived, part
 from bellmesh.core.arrays import Arrays, Floats, Ints, read_only, unsigned
 from bellmesh.core.jit.kernels import kernel
-from bellmesh.core.options import in_range
 from bellmesh.core.threads import spread
-
-
-@dataclass(frozen=True)
-class Stepping:
-    """The options that set the step size."""
-
-    step_size: float | None = None
-    """A constant step size. By default it is h / (h + n - 1) at an entry's n-th visit."""
-    step_halving: float | None = None
-    """That h. By default min(100, 1 / (1 - discount))."""
-
-    memory: float | None = None
-    """Rest on about this many recent visits, for a world that changes: the step size stays above 1 / memory."""
-
-    def halving(self, task: Task) -> float:
-        halving = 1 / max(0.01, 1 - task.objective.discount) if self.step_halving is None else float(self.step_halving)
-        in_range("step_halving", halving, 1)
-        return halving
-
-    def schedule(self, task: Task) -> "StepSize":
-        if self.step_size is not None:
-            in_range("step_size", self.step_size, 1e-12, 1)
-            return StepSize(0.0, 1.0, float(self.step_size))
-        halving = self.halving(task)
-        if self.memory is not None:
-            in_range("memory", self.memory, 1)
-        return StepSize(halving * task.workers, (halving - 1) * task.workers, 1 / (self.memory or np.inf))
-
-
-@kernel
-class StepSize(NamedTuple):
-    scale: float
-    offset: float
-    floor: float
-
-    def at(self, visits: float) -> float:
-        return max(self.floor, self.scale / (self.offset + visits))
-
-    def over(self, before: float, visits: float, stride: float) -> tuple[float, float]:
-        """For a run of visits: the sum of their step sizes, and the share of the old value that they replace.
-
-        Neighbouring visits are lumped together while their step sizes differ by under a tenth.
-        """
-        total, remaining, done = 0.0, 1.0, 0.0
-        while done < visits:
-            lump = min(visits - done, max(1.0, np.floor(0.1 * (self.offset + before) / stride + 0.1 * done)))
-            size = self.at(before + stride * (done + (lump + 1) / 2))
-            total += lump * size
-            remaining *= (1 - size) ** int(lump)
-            done += lump
-        return total, 1 - remaining
 
 
 @part
 class Table(NamedTuple):
-    """Estimates that move toward targets, with a step size that falls as an entry is visited.
+    """A `ValueFunction` with a separate estimate in each entry, such as Q(s, a). An update is
 
-    With W workers, a worker counts each of its visits W times during a round, since the others are visiting
-    too. Its n-th visit to an entry with N pooled visits therefore has the step size a(N / W + n).
+        values[row, column] += alpha(n) * (target - values[row, column])
+
+    where n counts that entry's visits, and `Stepping` sets alpha.
+
+    With W workers, a worker counts each of its visits W times during a round, since the others are visiting too. Its
+    n-th visit to an entry with N pooled visits therefore has the step size alpha(N / W + n).
     """
 
     values: Derived
+    """Shape (rows, columns): the estimates. Usually a row is a state and a column is an action."""
     visits: Derived
-    step_size: StepSize
+    """Shape (rows, columns): how often each entry has been updated, by all the workers."""
+    step_size: TableStepSize
+    """The step size as a function of `visits`."""
     workers: float
+    """The number of workers, W."""
 
     @classmethod
     def of(cls, task: Task, stepping: Stepping, shape: tuple[int, int], initial: float = 0.0) -> "Table":
+        """Build a table with every entry at `initial`. For action values, `shape` is `task.shape`."""
         return cls(np.full(shape, float(initial)), np.zeros(shape), stepping.schedule(task), float(task.workers))
 
     def locate(self, lane: int, state: int) -> int:
-        """The row of `values` that holds a state's. A function of features works them out here."""
+        """Return the row of `values` for a state, which is the state itself.
+
+        Calling this lets a learner take a function of features too.
+        """
         return state
 
     def note(self, step: Transition) -> None:
-        """A function of features takes its scales from the steps."""
+        """Do nothing. A function of features needs to see every step, and a table does not."""
 
     def visit(self, row: int, column: int) -> float:
-        """Count a visit and return its step size."""
+        """Count a visit to an entry and return its step size, for a learner that changes `values` itself."""
         visits = self.visits[row, column] + self.workers
         self.visits[row, column] = visits
         return self.step_size.at(visits)
 
     def update(self, row: int, column: int, target: float) -> None:
+        """Count a visit to an entry, and move it toward `target` by its step size."""
         value = self.values[row, column]
         self.values[row, column] = value + self.visit(row, column) * (target - value)
 
     def unfamiliarity(self, row: int, column: int) -> float:
-        """Count a visit, and return 1 / sqrt(visits)."""
+        """Count a visit to an entry, and return 1 / sqrt(n), with n as in the step size."""
         self.visit(row, column)
         return float(np.sqrt(min(1.0, self.workers / self.visits[row, column])))
 
     def change(self, base: Arrays) -> Arrays:
+        """Report what this worker has learned since the round began with the arrays `base`.
+
+        "entries.index" has the flat index of each entry that changed. "entries.by" has a row for each: the change in
+        its value, its new visits, and sum(alpha) and 1 - prod(1 - alpha) over those visits.
+        """
         old = read_only(base["values"]).reshape(-1), read_only(base["visits"]).reshape(-1)
         index = np.empty(self.values.size, np.int32)
         index = index[: _touched(self.values.reshape(-1), self.visits.reshape(-1), *old, index)]
@@ -115,15 +81,18 @@ class Table(NamedTuple):
     def merge(self, changes: Sequence[Arrays]) -> "Table":
         """Add the workers' changes to each entry, scaled to be no more than one learner would have moved it.
 
-        Two limits apply: the step sizes that one learner would have had for all the visits, and a full
-        step to the workers' mean target.
+            values += sum(change) * min(A / sum(S), 1 / sum(R))
+
+        The sums are over the workers, for each of which S = sum(alpha) and R = 1 - prod(1 - alpha). A is the sum of the
+        step sizes that one learner would have had for all the visits, taken at their midpoint. The second limit is a
+        full step to the workers' mean target.
         """
         reports = [(read_only(one["entries.index"]), read_only(one["entries.by"])) for one in changes]
         values, visits = self.values.reshape(-1), self.visits.reshape(-1)
 
         def merge_entries(begin: int, end: int) -> None:
-            pooled = np.zeros((min(_STRETCH, end - begin), 4))
-            edges = np.append(np.arange(begin, end, _STRETCH), end).astype(np.int32)
+            pooled = np.zeros((min(_BLOCK, end - begin), 4))
+            edges = np.append(np.arange(begin, end, _BLOCK), end).astype(np.int32)
             cuts = [np.searchsorted(index, edges) for index, _ in reports]
             for i, first in enumerate(edges[:-1].tolist()):
                 for (index, report), cut in zip(reports, cuts, strict=True):
@@ -136,13 +105,14 @@ class Table(NamedTuple):
 
 _MOVED, _VISITS, _STEP_SIZES, _REPLACED = range(4)
 # Entries are merged this many at a time, so that their sums stay in the processor's cache.
-_STRETCH = 2**14
+_BLOCK = 2**14
 
 
 @kernel
 def _report(
     table: Table, index: Ints, values: Floats, visits: Floats, old_values: Floats, old_visits: Floats, report: Floats
 ) -> None:
+    """Fill in a row of `report` for each entry in `index`, as `Table.change` describes."""
     for i, entry in enumerate(index):
         report[i, _MOVED] = values[entry] - old_values[entry]
         report[i, _VISITS] = (visits[entry] - old_visits[entry]) / table.workers
@@ -153,6 +123,7 @@ def _report(
 
 @kernel
 def _touched(values: Floats, visits: Floats, old_values: Floats, old_visits: Floats, index: Ints) -> int:
+    """List in `index` the entries whose value or visits have changed, and return how many there are."""
     count = 0
     for entry in range(len(values)):
         index[unsigned(count)] = entry
@@ -162,6 +133,7 @@ def _touched(values: Floats, visits: Floats, old_values: Floats, old_visits: Flo
 
 @kernel
 def _pool(index: Ints, report: Floats, first: int, pooled: Floats) -> None:
+    """Add a report's rows to `pooled`, which is for the block of entries that begins at `first`."""
     for i, entry in enumerate(index):
         for column in range(4):
             pooled[unsigned(entry - first), column] += report[i, column]
@@ -169,7 +141,7 @@ def _pool(index: Ints, report: Floats, first: int, pooled: Floats) -> None:
 
 @kernel
 def _apply(table: Table, pooled: Floats, values: Floats, visits: Floats) -> None:
-    """Apply what was pooled, and clear it."""
+    """Apply a block's pooled reports by the rule of `Table.merge`, and clear them."""
     for entry in range(len(values)):
         count = max(1.0, pooled[entry, _VISITS])
         alone = count * table.step_size.at((visits[entry] + (count + 1) / 2) * table.workers)

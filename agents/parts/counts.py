@@ -1,11 +1,11 @@
-"""The transitions seen so far, in one keyed table whose size follows their number."""
+"""Counts of the transitions seen so far, stored sparsely, and the model that they estimate."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract import Estimate, Task, Transition
+from bellmesh.agents.contract import Estimate, Legal, Task, Transition
 from bellmesh.agents.parts.estimated_model import solution_of
 from bellmesh.agents.state import GROWS, Derived, Summed, part
 from bellmesh.core.arrays import Array, Arrays, Floats, Ints, read_only, signed
@@ -23,33 +23,51 @@ _SCATTER = np.uint64(0x9E3779B97F4A7C15)
 
 @part
 class Counts(NamedTuple):
-    """An *edge* is a state, an action and a target: the next state, or `end` if the episode ended.
+    """The sufficient statistics of a tabular model, for model-based learners. Call `record` with every step.
 
-    Edges are numbered and listed in the order in which they were first seen, so no result depends on the
+        P(s' | s, a) = times[edge(s, a, s')] / visits[s, a]
+        R(s, a) = reward[s, a] / visits[s, a]
+
+    A *pair* is a state and an action. An *edge* is a pair and a *target*: the next state, or `end()` if the episode
+    ended. Only edges that were seen take memory. Each is on two linked lists, those of its pair and of its target:
+
+        edge = counts.of_pair[state, action]
+        while edge != NONE:
+            ...  # counts.edges[edge, TARGET] was reached counts.times[edge] times.
+            edge = counts.edges[edge, SAME_PAIR]
+
+    Edges are numbered in the order in which they were first seen, and listed newest first, so no result depends on the
     table's capacity.
     """
 
     visits: Derived
+    """Shape (states, actions): how often each pair was taken."""
     reward: Derived
-    """The sum of the rewards of each state and action."""
+    """Shape (states, actions): the sum of each pair's rewards."""
     barred: Summed
-    """Above 0 for an action that was seen to be illegal."""
+    """Shape (states, actions): above 0 for an action that was seen to be illegal."""
     edges: Annotated[Derived, GROWS]
+    """Shape (capacity, 5), with the columns STATE, ACTION, TARGET, SAME_PAIR and SAME_TARGET."""
     times: Annotated[Derived, GROWS]
+    """Shape (capacity,): how often each edge was seen."""
     used: Derived
+    """Shape (1,): the number of edges."""
     of_pair: Derived
+    """Shape (states, actions): the first edge on each pair's list, or NONE."""
     of_target: Derived
+    """Shape (states + 1,): the first edge on each target's list, or NONE."""
     slots: Annotated[Derived, GROWS]
-    """A hash table of edges, at most half full."""
+    """Shape (2 * capacity,): a hash table of edges' numbers, with linear probing."""
     faded: Derived
-    """The share of each pair's counts at the last merge that has not been forgotten."""
+    """Shape (states, actions): the share of each pair's counts at the last merge that has not been forgotten."""
     memory: float
-    """A pair's counts are halved when its visits reach twice this."""
+    """A pair's counts are halved when its visits reach twice this. Infinity forgets nothing."""
     discount: float
-    """The model's discount, the same for every step, with which planning on it is done."""
+    """The task's discount, for planning on the model."""
 
     @classmethod
     def of(cls, task: Task, memory: float | None = None) -> "Counts":
+        """Build empty counts. With a `memory`, each pair rests on about that many recent visits."""
         if memory is not None:
             in_range("memory", memory, 1)
         shape = task.shape
@@ -61,6 +79,7 @@ class Counts(NamedTuple):
         ).grown(task.lanes)
 
     def forget(self, state: int, action: int) -> None:
+        """Halve a pair's visits, reward and edge counts, which leaves its estimates as they are."""
         self.visits[state, action] /= 2
         self.reward[state, action] /= 2
         self.faded[state, action] /= 2
@@ -70,10 +89,11 @@ class Counts(NamedTuple):
             edge = self.edges[edge, SAME_PAIR]
 
     def end(self) -> int:
+        """Return the target that stands for the end of an episode: the number of states."""
         return len(self.visits)
 
     def record(self, step: Transition) -> int:
-        """Count a transition and return its target."""
+        """Count a step and return its target."""
         target = self.end() if step.terminated else step.next_state
         self.times[self.edge(step.state, step.action, target)] += 1
         self.visits[step.state, step.action] += 1
@@ -82,8 +102,8 @@ class Counts(NamedTuple):
             self.forget(step.state, step.action)
         return target
 
-    def note_legal(self, state: int, legal: Any) -> bool:
-        """Returns whether this is news."""
+    def note_legal(self, state: int, legal: Legal) -> bool:
+        """Record which actions are illegal in a state, and return whether any was not known to be."""
         news = False
         for action in range(len(legal)):
             if not legal[action] and self.barred[state, action] == 0:
@@ -92,19 +112,22 @@ class Counts(NamedTuple):
         return news
 
     def is_open(self, state: int, action: int) -> bool:
-        """Whether the action is legal, as far as is known."""
-        return (self.barred[state, action] == 0) | (self.visits[state, action] > 0)  # type: ignore[no-any-return]
+        """Whether the action is legal, as far as is known: it has been taken, or was never seen to be illegal."""
+        return bool((self.barred[state, action] == 0) | (self.visits[state, action] > 0))
 
     def expected(self, state: int, action: int, values: Floats) -> float:
-        """The mean of `values` over the targets seen. The pair must have been visited."""
+        """Return the sum of P(s' | state, action) * values[s']. The pair must have been visited.
+
+        `values` has shape (states + 1,). Its last entry is the value of an ending, usually 0.
+        """
         total, edge = 0.0, self.of_pair[state, action]
         while edge != NONE:
             total += self.times[edge] * values[self.edges[edge, TARGET]]
             edge = self.edges[edge, SAME_PAIR]
-        return total / self.visits[state, action]  # type: ignore[no-any-return]
+        return float(total / self.visits[state, action])
 
     def edge(self, state: int, action: int, target: int) -> int:
-        """Find an edge, or add it with a count of 0."""
+        """Return an edge's number, after adding it with a count of 0 if it is new. There must be room for it."""
         slot = self.slot(state, action, target)
         if self.slots[slot] == NONE:
             new = self.slots[slot] = self.used[0]
@@ -112,9 +135,11 @@ class Counts(NamedTuple):
             self.edges[new, STATE], self.edges[new, ACTION], self.edges[new, TARGET] = state, action, target
             self.edges[new, SAME_PAIR], self.of_pair[state, action] = self.of_pair[state, action], new
             self.edges[new, SAME_TARGET], self.of_target[target] = self.of_target[target], new
-        return self.slots[slot]  # type: ignore[no-any-return]
+        edge: int = self.slots[slot]
+        return edge
 
     def slot(self, state: int, action: int, target: int) -> int:
+        """Return the place in `slots` that holds an edge, or the empty place where it would go."""
         key = np.uint64((signed(state) * self.visits.shape[1] + action) * (self.end() + 1) + target)
         mask = len(self.slots) - 1
         slot = signed(np.multiply(key, _SCATTER) >> np.uint64(32)) & mask
@@ -126,9 +151,11 @@ class Counts(NamedTuple):
         return slot
 
     def has_room(self, steps: int) -> bool:
-        return self.used[0] + steps <= len(self.times)  # type: ignore[no-any-return]
+        """Whether that many more steps can be recorded, even if each is a new edge."""
+        return bool(self.used[0] + steps <= len(self.times))
 
     def grown(self, steps: int) -> "Counts":
+        """Return counts with room for that many more steps. Compiled code cannot allocate, so Python calls this."""
         if self.has_room(steps):
             return self
         capacity = 1 << max(8, int(self.used[0] + steps - 1).bit_length())
@@ -142,7 +169,12 @@ class Counts(NamedTuple):
         return larger
 
     def change(self, base: Arrays) -> Arrays:
-        """How much of the old counts was forgotten, and what was added to the rest."""
+        """Report what this worker has counted since the round began with the arrays `base`.
+
+        "pairs.index" has the flat index of each pair that changed. "pairs.by" has a row for each: the visits and the
+        reward added, and how often its old counts were halved. "edges.index" has the rising keys pair * (states + 1) +
+        target, and "edges.by" the count added to each.
+        """
         faded, known = self.faded.reshape(-1), base["used"][0]
         pairs = np.flatnonzero((self.visits != base["visits"]) | (self.faded != 1))
         added = [getattr(self, name).flat[pairs] - faded[pairs] * base[name].flat[pairs] for name in _TOTALS]
@@ -154,7 +186,8 @@ class Counts(NamedTuple):
         found = {"pairs.index": pairs, "pairs.by": np.column_stack([*added, halvings])}
         return found | {"edges.index": keys[order], "edges.by": by[changed[order], None]}
 
-    def _of_edges(self, of_pairs: Array) -> Any:
+    def _of_edges(self, of_pairs: Array) -> Array:
+        """Give each edge its pair's entry in an array of shares not forgotten. With no `memory` they are all 1."""
         return (
             of_pairs[self.edges[: self.used[0], STATE], self.edges[: self.used[0], ACTION]]
             if self.memory < np.inf
@@ -162,13 +195,14 @@ class Counts(NamedTuple):
         )
 
     def faded_by(self, changes: Sequence[Arrays]) -> Floats:
-        """The share of each pair's old counts that none of the workers has forgotten."""
+        """Return the share of each pair's old counts that is left after all the workers' halvings."""
         faded = np.ones(self.visits.shape)
         for one in changes:
             faded.flat[one["pairs.index"]] *= 0.5 ** one["pairs.by"][:, -1]
         return faded
 
     def merge(self, changes: Sequence[Arrays]) -> "Counts":
+        """Apply the workers' halvings to the old counts, and add their new counts. The result may have grown."""
         faded = self.faded_by(changes)
         self.times[: self.used[0]] *= self._of_edges(faded)
         for column, name in enumerate(_TOTALS):
@@ -183,11 +217,11 @@ class Counts(NamedTuple):
         return merged
 
     def solved(self, task: Task) -> Estimate:
-        """The exact solution of the estimated model, among the actions tried."""
+        """Solve the estimated model exactly, among the actions tried, for a learner's `estimate`."""
         return solution_of(self.model(task), task, self.visits)
 
     def model(self, task: Task) -> Model | None:
-        """The model that the counts estimate, or None before any step.
+        """Return the maximum-likelihood model, or None before any step.
 
         Entering a state from which nothing was ever tried is taken to end the episode.
         """
@@ -213,6 +247,7 @@ class Counts(NamedTuple):
 
 @kernel
 def _rehash(counts: Counts) -> None:
+    """Enter every edge in an empty hash table."""
     for edge in range(counts.used[0]):
         row = counts.edges[edge]
         counts.slots[counts.slot(row[STATE], row[ACTION], row[TARGET])] = edge
@@ -220,7 +255,7 @@ def _rehash(counts: Counts) -> None:
 
 @kernel
 def _add_edges(counts: Counts, keys: Ints, by: Floats, done: int) -> int:
-    """Continue from `done` while there is room, and return how many are done then."""
+    """Add `by` to the edges with these `keys`, from number `done` on while there is room. Return how many are done."""
     while done < len(by) and counts.has_room(1):
         pair, target = divmod(keys[done], counts.end() + 1)
         state, action = divmod(pair, counts.visits.shape[1])

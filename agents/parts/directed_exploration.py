@@ -1,9 +1,10 @@
 """Exploring by planning a route to the least-visited state."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from bellmesh.agents.contract import Legal
 from bellmesh.agents.parts.counts import ACTION, NONE, SAME_TARGET, STATE, Counts
 from bellmesh.agents.parts.queue import Queue
 from bellmesh.agents.state import Kept, explores, part
@@ -16,19 +17,29 @@ _ENTRIES_PER_STEP = 256
 @explores
 @part
 class DirectedExploration(NamedTuple):
-    """With no states, it is switched off."""
+    """Steers toward the least-visited state that has been reached, along the shortest route in the estimated model.
+
+    The route is planned again once the goal is reached, or after four steps for each state. Built for 0 states, it is
+    switched off.
+    """
 
     route: Kept
+    """Shape (states,): the action that leads toward the goal, or NONE."""
     cost: Kept
+    """Shape (states,): the cost of the route from each state."""
     progress: Kept
+    """Shape (3,): the goal, the steps since the route was planned, and whether the goal has been reached."""
     queue: Queue
 
     @classmethod
     def of(cls, states: int) -> "DirectedExploration":
         return cls(np.full(states, NONE, np.int32), np.zeros(states), np.array([NONE, 0, 1]), Queue.of(states))
 
-    def advise(self, counts: Counts, state: int, legal: Any) -> int:
-        """The next action on the route, or at its end the least tried; NONE if there is no known way."""
+    def advise(self, counts: Counts, state: int, legal: Legal) -> int:
+        """Return the route's action, or NONE if it has no legal one here.
+
+        At the goal, and wherever a legal action is untried, return the least tried action instead.
+        """
         if len(self.route) == 0:
             return NONE
         progress = self.progress
@@ -46,7 +57,7 @@ class DirectedExploration(NamedTuple):
         return int(self.route[state]) if self.route[state] != NONE and legal[self.route[state]] else NONE
 
     def plan(self, counts: Counts) -> None:
-        """Dijkstra's search back from the goal, where an edge costs the tries that it is expected to take."""
+        """Choose the goal, and run Dijkstra's search back from it. An edge costs its expected tries, 1 / P."""
         goal, fewest = 0, np.inf
         for state in range(len(self.route)):
             self.route[state], self.cost[state] = NONE, np.inf

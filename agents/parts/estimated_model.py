@@ -16,7 +16,10 @@ _NEAR_ONE = 0.9999
 
 
 def solution_of(model: Model | None, task: Task, visits: Floats) -> Estimate:
-    """Where the model has no solution for the objective, that for a discount near 1 stands in, and a note says so."""
+    """Solve an estimated model, or None for no experience. `visits` has shape (states, actions).
+
+    Where the model has no finite solution for the objective, that for a discount near 1 stands in, and a note says so.
+    """
     if model is None:
         return Estimate.greedy(np.zeros(visits.shape), 0 * visits)
     notes: tuple[str, ...]
@@ -41,14 +44,18 @@ def solution_of(model: Model | None, task: Task, visits: Floats) -> Estimate:
 
 
 def optimum(model: Model, objective: Objective, time_limit: float | None = None) -> Plan:
-    """For the average, a step that left what is known is left out, since it says nothing of the long run."""
+    """Plan on an estimated model.
+
+    For the average objective, outcomes that end the episode are left out. They stand for leaving the states that are
+    known, and say nothing of the long run.
+    """
     if objective.average and model.terminal is not None:
         model = _without_endings(model)
     return plan(model, objective, time_limit=time_limit, needs_start=False)
 
 
 def estimate_of(found: Plan) -> Estimate:
-    """NaN, or no action, where a state has no solution."""
+    """Turn a plan into an `Estimate`, with NaN and no action where a state has no solution."""
     model = found.model
     q = np.full((model.states.size, model.actions.size), np.nan)
     q[model.pair_state, model.action] = found.q_values()
@@ -56,7 +63,10 @@ def estimate_of(found: Plan) -> Estimate:
 
 
 def _without_endings(model: Model) -> Model:
-    """A pair with no other outcome goes too, and then a state with no pair, and the outcomes that lead there."""
+    """Remove the outcomes that end an episode, and renormalise the rest.
+
+    A pair with no other outcome goes too, and then a state with no pair, and the outcomes that lead there.
+    """
     assert model.terminal is not None
     pair = np.repeat(np.arange(len(model.action)), np.diff(model.first_outcome))
     state, kept = model.pair_state[pair], ~model.terminal

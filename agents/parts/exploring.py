@@ -2,46 +2,60 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from bellmesh.agents.contract import Explorer, Task, table_shape
 from bellmesh.agents.functions.features import FeatureOptions
 from bellmesh.agents.parts.curiosity import Curiosity
-from bellmesh.agents.parts.exploration import ConstantSchedule, EpsilonGreedy, Softmax, StateSchedule, StepSchedule
+from bellmesh.agents.parts.exploration import EpsilonGreedy, Softmax
+from bellmesh.agents.parts.schedules import ConstantSchedule, Schedule, StateSchedule, StepSchedule
 from bellmesh.core.objective import MAX_REWARD
 from bellmesh.core.options import in_range
 
 _DECAY_VISITS = 100.0
-
 _DECAY_STEPS = 1000.0
-
 _RELATIVE_TEMPERATURE = 0.5
 
 
 @dataclass(frozen=True)
 class Exploring:
-    """The options that set how a learner explores."""
+    """The options that set how a learner explores.
+
+    A learner takes them by having a parameter of this type in `build`, and calls `rule` for its `Explorer`.
+
+    Among the k legal actions, with f = 1 / sqrt(1 + n / decay):
+
+        epsilon-greedy:  p(a) = epsilon f / k + (1 - epsilon f) * [a is a best action] / (best actions)
+        softmax:         p(a) = epsilon f / k + (1 - epsilon f) * softmax(Q / (temperature f))[a]
+    """
 
     explore: Literal["epsilon-greedy", "softmax"] | None = None
+    """Which of the two to use. By default softmax if a `temperature` is given, and otherwise the learner's choice."""
     epsilon: float | None = None
-    """The probability of a random action. If given, it is constant unless `decay` is given too."""
+    """The probability of a uniformly random action. By default 0 if a `temperature` is given, and otherwise the
+    learner's choice, usually 0.3. If given, it is constant unless `decay` is given too.
+    """
     temperature: float | None = None
-    """Of the softmax, likewise. By default half the spread of the state's values, so that units do not matter."""
+    """The softmax's temperature, in the units of the values. By default half the range of the state's values, so that
+    units do not matter. If given, it is constant unless `decay` is given too.
+    """
     decay: float | None = None
-    """After n visits to a state, epsilon and temperature are divided by sqrt(1 + n / decay). 0 turns this off.
-    With features, n counts all steps.
+    """The scale of the decay above, where n counts the visits to a state or, with features, all steps. 0 turns decay
+    off. `rule` has the default.
     """
     optimism: float = 0.0
-    """The value that every action starts with."""
+    """The value that every action starts with. A learner passes it as `initial` when it builds its values."""
     curiosity: Literal["count", "error"] | None = None
+    """Also seek novelty, as measured by a "count" of visits or by the "error" of prediction. See `Curiosity`."""
     curiosity_weight: float = 1.0
+    """The most that novelty can add to an action's value when an action is chosen."""
     memory: float | None = None
-    """Rest on about this many recent visits, for a world that changes. Exploration then stops decaying."""
+    """For a world that changes: rest on about this many recent visits. Exploration then does not decay by default."""
 
     def greedy_unless_stated(self) -> "Exploring":
-        """For a learner that explores through its own optimism."""
+        """Return these options with epsilon 0 unless it was given, for a learner that explores by its own optimism."""
         return dataclasses.replace(self, epsilon=self.epsilon or 0.0)
 
     def rule(
@@ -52,7 +66,15 @@ class Exploring:
         usual: float = 0.3,
         feature_options: FeatureOptions = FeatureOptions(),
     ) -> Explorer:
-        """Exploration decays by default where it would otherwise bias the values or, online, cost reward."""
+        """Check the options and build the `Explorer`.
+
+        `default` and `usual` are the learner's defaults for `explore` and `epsilon`. `on_policy` says that it learns
+        the values of the policy that it follows. `feature_options` should be those of its value function.
+
+        By default exploration decays where it would otherwise bias the values or cost reward: on policy, online, or
+        with features. `decay` is then 100 visits for a table and 1,000 steps with features. Giving `epsilon`,
+        `temperature` or `memory` turns that default off.
+        """
         actions = task.choices
         is_table = feature_options.kind(task.observations) == "table" and bool(
             table_shape(task.observations, task.actions)
@@ -65,7 +87,7 @@ class Exploring:
         in_range("epsilon", epsilon, 0, 1)
         in_range("decay", decay, 0)
         in_range("optimism", self.optimism, -MAX_REWARD, MAX_REWARD)
-        schedule: Any = ConstantSchedule(1.0)
+        schedule: Schedule = ConstantSchedule(1.0)
         if decay and is_table:
             schedule = StateSchedule(np.zeros(task.shape[0]), np.ones(task.shape[0]), 1 / decay)
         elif decay:
@@ -78,5 +100,4 @@ class Exploring:
         if self.curiosity is None:
             return rule
         in_range("curiosity_weight", self.curiosity_weight, 0, MAX_REWARD)
-
         return Curiosity.of(task, feature_options, rule, self.curiosity_weight, self.curiosity == "error")

@@ -1,10 +1,12 @@
 """Monte-Carlo tree search over histories of actions and observations (Kocsis and Szepesvari, 2006)."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from bellmesh.agents.contract import Legal
+from bellmesh.agents.parts.budget import Budget
 from bellmesh.agents.state import Scratch, part
 from bellmesh.core.errors import InputError
 from bellmesh.core.jit.intrinsics import read
@@ -16,33 +18,67 @@ _MOST_ENTRIES = 2**26
 _CLOCK_EVERY = 16
 
 
+class World(Protocol):
+    """A simulation of the future from the agent's present state or belief: what a `Tree` searches."""
+
+    def restart(self, rng: Stream) -> None:
+        """Begin a simulation at the root, drawing whatever is hidden there."""
+
+    def step(self, action: int, rng: Stream) -> tuple[int, float, bool]:
+        """Take an action, and return the observation, the reward and whether the simulation has ended."""
+
+    def allows(self, action: int) -> bool:
+        """Whether an action is legal in the simulated state."""
+
+    def advice(self, rng: Stream) -> int:
+        """Return the rollout policy's action in the simulated state."""
+
+    def rest(self, depth: int) -> float:
+        """Estimate the value of the simulated state, where a simulation is cut off after `depth` steps."""
+
+
 @part
 class Tree(NamedTuple):
-    """Each simulation adds one node. Node 0 is the root.
+    """A UCT search tree, built anew for each decision. A node is a history h, and node 0 is the root.
 
-    A history is worth its most tried action, not the mean of all that were tried, so exploring a bad action does not
-    count against the way there.
+    Each simulation adds at most one node. Within the tree it takes the action with the highest
 
-    A *world* has `restart(rng)`; `step(action, rng)`, which gives an observation, a reward and whether that ends it;
-    `allows(action)`; `advice(rng)`, an action for beyond the tree; and `rest(depth)`, the value of stopping there.
+        Q(h, a) + width * sigma * sqrt(ln(N(h) + 1) / N(h, a))
+
+    where sigma is the standard deviation of this search's returns so far, so `width` does not depend on the rewards'
+    units.
+
+    In UCT, Q is the mean of the returns. Here a history is worth V(h) = Q(h, its most tried action), and Q(h, a) is the
+    mean of r + discount * V(next history) with each V as it now stands. So exploring a bad action does not count
+    against the way there.
     """
 
     visits: Scratch
+    """Shape (nodes, actions): N(h, a)."""
     value: Scratch
+    """Shape (nodes, actions): Q(h, a)."""
     child: Scratch
+    """Shape (nodes, actions): the first of the nodes that follow an action, or 0 if there is none."""
     sibling: Scratch
+    """Shape (nodes,): the next node with the same parent and action, or 0."""
     label: Scratch
+    """Shape (nodes,): the observation that leads to each node."""
     total: Scratch
-    worth: Scratch
-    """Each node's value, times the simulations that have reached it."""
-    favourite: Scratch
+    """Shape (nodes,): N(h)."""
+    weighted_value: Scratch
+    """Shape (nodes,): (N(h) + 1) * V(h), which is what a node contributes to the sum behind its parent's Q."""
+    most_tried: Scratch
+    """Shape (nodes,): each node's most tried action."""
     path: Scratch
+    """Shape (depth, 2): the node and action of each of this simulation's steps within the tree."""
     rewards: Scratch
+    """Shape (depth,): this simulation's rewards."""
     discount: float
     width: float
 
     @classmethod
     def of(cls, actions: int, simulations: int, depth: int, discount: float, width: float) -> "Tree":
+        """Build a tree with room for that many simulations, each of at most `depth` steps."""
         in_range("simulations", simulations, 1)
         in_range("depth", depth, 1, 10**6)
         in_range("width", width, 0)
@@ -59,25 +95,28 @@ class Tree(NamedTuple):
         )
         return cls(*by_action, *by_node, np.zeros((depth, 2), np.int32), np.zeros(depth), float(discount), float(width))
 
-    def search(self, world: Any, legal: Any, depth: int, plays_out: bool, budget: Any, rng: Stream) -> int:
-        """The root's most tried action. It explores in proportion to the spread of the returns that it has seen."""
+    def search(self, world: World, legal: Legal, depth: int, plays_out: bool, budget: Budget, rng: Stream) -> int:
+        """Simulate until the tree is full or the budget is spent, and return the root's most tried legal action.
+
+        With `plays_out`, a simulation goes on beyond the tree by the world's `advice`, to `depth` steps in all.
+        """
         self.clear(0)
-        nodes, mean, scatter = 1, 0.0, 0.0
+        nodes, mean, squares = 1, 0.0, 0.0
         for done in range(len(self.total) - 1):
             if done % _CLOCK_EVERY == 1 and not budget.lasts():
                 break
             world.restart(rng)
-            nodes, worth = self.simulate(
+            nodes, sampled_return = self.simulate(
                 world,
                 legal,
                 min(depth, len(self.rewards)),
                 plays_out,
                 nodes,
-                self.width * math.sqrt(scatter / max(1, done)),
+                self.width * math.sqrt(squares / max(1, done)),
                 rng,
             )
-            scatter += (worth - mean) ** 2 * done / (done + 1)
-            mean += (worth - mean) / (done + 1)
+            squares += (sampled_return - mean) ** 2 * done / (done + 1)
+            mean += (sampled_return - mean) / (done + 1)
         chosen, most, best = 0, -1.0, -np.inf
         for action in range(len(legal)):
             visits, value = self.visits[0, action], self.value[0, action]
@@ -86,8 +125,12 @@ class Tree(NamedTuple):
         return chosen
 
     def simulate(
-        self, world: Any, legal: Any, depth: int, plays_out: bool, nodes: int, width: float, rng: Stream
+        self, world: World, legal: Legal, depth: int, plays_out: bool, nodes: int, width: float, rng: Stream
     ) -> tuple[int, float]:
+        """Run one simulation and back it up. Return the number of nodes then in use, and its discounted return.
+
+        `width` has already been multiplied by sigma.
+        """
         node = inside = steps = 0
         is_inside, ended = True, False
         while steps < depth and not ended and (is_inside or plays_out):
@@ -97,47 +140,53 @@ class Tree(NamedTuple):
             if is_inside:
                 self.path[inside, 0], self.path[inside, 1] = node, action
                 inside += 1
-                below = self.child[node, action]
-                while below != _NONE and self.label[below] != observation:
-                    below = self.sibling[below]
-                if below == _NONE and not ended and steps < depth:
+                successor = self.child[node, action]
+                while successor != _NONE and self.label[successor] != observation:
+                    successor = self.sibling[successor]
+                if successor == _NONE and not ended and steps < depth:
                     self.clear(nodes)
                     self.label[nodes], self.sibling[nodes] = observation, self.child[node, action]
                     self.child[node, action], is_inside = nodes, False
                     nodes += 1
-                node = below
-        worth = 0.0 if ended else world.rest(steps)
+                node = successor
+        sampled_return = 0.0 if ended else world.rest(steps)
         for step in range(steps - 1, inside - 1, -1):
-            worth = self.rewards[step] + self.discount * worth
-        gain = worth
+            sampled_return = self.rewards[step] + self.discount * sampled_return
+        backup = sampled_return
         if not is_inside:
-            self.worth[nodes - 1] = worth
+            self.weighted_value[nodes - 1] = sampled_return
         for step in range(inside - 1, -1, -1):
             node, action = read(self.path[step], 0), read(self.path[step], 1)
-            worth, gain = self.rewards[step] + self.discount * worth, self.rewards[step] + self.discount * gain
+            sampled_return = self.rewards[step] + self.discount * sampled_return
+            backup = self.rewards[step] + self.discount * backup
             self.total[node] += 1
             self.visits[node, action] += 1
-            self.value[node, action] += (gain - self.value[node, action]) / self.visits[node, action]
-            if self.visits[node, action] > self.visits[node, self.favourite[node]]:
-                self.favourite[node] = action
-            gain = (self.total[node] + 1) * self.value[node, self.favourite[node]] - self.worth[node]
-            self.worth[node] += gain
-        return nodes, worth
+            self.value[node, action] += (backup - self.value[node, action]) / self.visits[node, action]
+            if self.visits[node, action] > self.visits[node, self.most_tried[node]]:
+                self.most_tried[node] = action
+            backup = (self.total[node] + 1) * self.value[node, self.most_tried[node]] - self.weighted_value[node]
+            self.weighted_value[node] += backup
+        return nodes, sampled_return
 
-    def select(self, node: int, world: Any, legal: Any, width: float, rng: Stream) -> int:
-        """The world's advice first, then each untried action, then the highest upper bound."""
+    def select(self, node: int, world: World, legal: Legal, width: float, rng: Stream) -> int:
+        """Choose an action at a node.
+
+        The first is the world's advice, except at the root. Then come the untried actions in random order, and then the
+        one with the highest upper bound.
+        """
         if self.total[node] == 0 and node:
-            return world.advice(rng)  # type: ignore[no-any-return]
-        chosen, best, reach = 0, -np.inf, width * math.sqrt(math.log(self.total[node] + 1))
+            return world.advice(rng)
+        chosen, best, scale = 0, -np.inf, width * math.sqrt(math.log(self.total[node] + 1))
         for action in range(len(legal)):
             if world.allows(action) if node else legal[action]:
                 visits = self.visits[node, action]
-                bound = self.value[node, action] + reach / math.sqrt(visits) if visits else 1e300 * (1 + rng.uniform())
+                bound = self.value[node, action] + scale / math.sqrt(visits) if visits else 1e300 * (1 + rng.uniform())
                 if bound > best:
                     chosen, best = action, bound
         return chosen
 
     def clear(self, node: int) -> None:
-        self.total[node], self.worth[node], self.favourite[node] = 0, 0, 0
+        """Reset a node to have no visits and no children."""
+        self.total[node], self.weighted_value[node], self.most_tried[node] = 0, 0, 0
         for action in range(self.visits.shape[1]):
             self.visits[node, action], self.value[node, action], self.child[node, action] = 0, 0, _NONE

@@ -14,7 +14,10 @@ Memory: TypeAlias = int | Literal["belief"]
 
 
 def filter_for(memory: Memory, observations: Space, actions: Space, known: object, rows: int) -> tuple[Filter, Space]:
-    """The filter, with that many rows, and the space of its views. A belief needs the POMDP to be `known`."""
+    """Build the filter for a memory, with that many rows, and return it with the space of its views.
+
+    A belief needs `known` to be the POMDP.
+    """
     if memory != "belief":
         return history_filter(memory, observations, actions, rows)
     if not isinstance(known, POMDP):
@@ -23,5 +26,5 @@ def filter_for(memory: Memory, observations: Space, actions: Space, known: objec
 
 
 def views_of(memory: Memory, task: Task) -> Space:
-    """What a learner with that memory sees. A history of 1 is the observation."""
+    """Return the space of states that a learner with this memory sees. A history of 1 is the observation itself."""
     return task.observations if memory == 1 else filter_for(memory, task.observations, task.actions, task.known, 1)[1]
