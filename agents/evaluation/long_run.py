@@ -22,14 +22,20 @@ FIRST_LENGTH = 12_000
 _GROWTH = 4
 # The most steps in all that lengthening may reach, where a step is compiled and where it calls Python.
 _MOST_STEPS = {True: 4e8, False: 6e6}
-# A drift of this share of the largest reward is none. Without it, one that no chance hides would never be outlasted.
+# A drift below this share of the largest reward is ignored. Otherwise a deterministic system, whose margin of error is
+# 0, would never count as settled.
 _NEGLIGIBLE = 1e-7
 
 
 def averages(
     env: Environment, policies: Sequence[Policy], episodes: int, seed: int, on_progress: Callable[[int, int], None]
 ) -> tuple[list[Returns], list[str]]:
-    """Each policy's average in each episode, and notes on the method. Raises if that would be biased."""
+    """Estimate each policy's average reward a step in each episode, and return those with notes on the method.
+
+    Runs are made four times as long while any policy's drift, as `_run` measures it, is above 1. If they can grow no
+    longer, a drift of up to 2 gets a note and a larger one is an error. `on_progress` is given the policy's position
+    and its progress.
+    """
     for policy in policies:
         policy.require_objective(Objective(1.0, average=True))
     is_fast = env.description.compiled and not any(policy.users_rule for policy in policies)
@@ -66,9 +72,11 @@ def averages(
 def _run(
     env: Environment, policy: Policy, length: int, episodes: int, seed: int, on_progress: Callable[[int], None]
 ) -> tuple[Returns, float]:
-    """Also returns the drift: how far early steps differ from late ones, as a multiple of the 95% margin for that.
+    """Simulate runs of up to `length` steps, and return their averages after the first sixth, and the drift.
 
-    The stretches begin and end at random, so that a periodic system has no bias from where in its cycle they do.
+    The drift is the difference between the average from 1/12 to 1/4 of a run and that of the rest, as a multiple of its
+    95% margin. These stretches begin and end at random, so that a periodic system has no bias from where in its cycle
+    they do.
     """
     marks = length * np.array([1, 2, 3, 12]) // 12
     marks = marks - (spawn(seed, Use.INFERENCE, 4 * episodes) % np.uint64(length // 24)).astype(np.int64).reshape(-1, 4)
@@ -83,6 +91,7 @@ def _run(
 
 
 def _too_short(env: Environment, stop: Stopped, needed: int) -> InputError:
+    """Make the error for an episode that ended, or was cut off, before the `needed` steps."""
     name = env.description.name
     if stop.terminated:
         return UnboundedError(

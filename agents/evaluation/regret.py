@@ -23,13 +23,16 @@ _MAX_GAPS = 2**27
 
 @kernel
 class Gaps(NamedTuple):
+    """The gap V*(s) - Q*(s, a) of every action in a known model, which the loop adds up as regret."""
+
     table: Floats
-    """By phase of the environment, step of the episode if there is a horizon, state and action."""
+    """Shape (phases, steps, states, actions). There is one step unless the objective has a horizon."""
     until: Ints
-    """How many steps a lane takes before each phase ends."""
+    """Shape (phases,): how many steps a lane has taken when each phase of a changing environment ends."""
 
     @classmethod
     def of(cls, phases: list[tuple[int, Model]], objective: Objective) -> "Gaps":
+        """Solve each phase's model. `phases` has the step at which each begins, and its model."""
         model = phases[0][1]
         if len(phases) * (objective.horizon or 1) * model.states.size * model.actions.size > _MAX_GAPS:
             raise InputError(f"Regret is not counted, since it would need a table of over {_MAX_GAPS:,} entries.")
@@ -38,6 +41,7 @@ class Gaps(NamedTuple):
         return cls(read_only(np.stack([tables[model] for _, model in phases])), read_only(np.array(until)))
 
     def at(self, tick: int, age: int, state: int, action: int) -> float:
+        """Return an action's gap, when its lane has taken `tick` steps in all and `age` in this episode."""
         phase = 0
         while tick >= self.until[phase]:
             phase += 1
@@ -45,7 +49,10 @@ class Gaps(NamedTuple):
 
 
 def gaps_for(env: Environment, task: Task) -> tuple[Gaps | None, list[str]]:
-    """What counts regret, where it applies: online, in control of a known model. Otherwise any reason to give."""
+    """Return the gaps if regret is counted: online, for a learner that chooses its actions, with a known model.
+
+    If they cannot be computed there, return None and a note for the result that says why.
+    """
     if task.mode != "online" or task.policy is not None or not env.phases():
         return None, []
     try:
@@ -55,6 +62,7 @@ def gaps_for(env: Environment, task: Task) -> tuple[Gaps | None, list[str]]:
 
 
 def _gaps(model: Model, objective: Objective) -> Floats:
+    """Return one model's gaps, with shape (steps, states, actions). An action with no defined value has infinity."""
     problem, owner = Problem.of(model), model.pair_state
     gaps = np.zeros((objective.horizon or 1, model.states.size, model.actions.size))
     values = np.zeros(problem.size)

@@ -1,4 +1,7 @@
-"""Checking that a run folder's arrays, which go by position, were learned on an environment's states and actions."""
+"""The names of states and actions that a run folder records.
+
+Its arrays go by position, so they fit an environment only if the names there are in the same order.
+"""
 
 import contextlib
 import logging
@@ -18,7 +21,7 @@ from bellmesh.envs.models.pomdp import POMDP
 
 @contextlib.contextmanager
 def about_folder(folder: Path) -> Iterator[None]:
-    """Say which folder an error in the block is about, unless it does so itself."""
+    """Put the folder's path before the message of an `InputError` from the block, unless it is already there."""
     try:
         yield
     except InputError as error:
@@ -28,19 +31,21 @@ def about_folder(folder: Path) -> Iterator[None]:
 
 
 def record_names(spaces: dict[str, Space]) -> dict[str, object]:
-    """The spaces as JSON, with all their names."""
+    """Return the spaces as JSON, with all their names, under the same keys."""
     return {kind: record_of(space) for kind, space in spaces.items()}
 
 
 def spaces_in(names: dict[str, Any], given: dict[str, Space]) -> dict[str, Space]:
-    """The spaces that `record_names` recorded. A box has no names, so it is taken from `given`."""
+    """Rebuild the spaces that `record_names` recorded. A box is not recorded, so it is taken from `given`."""
     return given | {kind: space_in(record) for kind, record in names.items() if record}
 
 
 def check_unrecorded(folder: Path, env: Environment, views: Space, tracks_beliefs: bool) -> None:
-    """For a folder of release 0.1.0, which recorded no names: go by its environment, or by the order of its tables.
+    """Check a folder of release 0.1.0, which recorded no names, against an environment.
 
-    `views` are what its table of values should be by.
+    It passes if it was made on that same environment. Otherwise the order of the rows in its CSV files is compared with
+    the environment's: a conflict is an error, and too little evidence is a warning. `views` is the space that its table
+    of values should be indexed by.
     """
     from bellmesh.envs import builtin
 
@@ -64,6 +69,7 @@ def check_unrecorded(folder: Path, env: Environment, views: Space, tracks_belief
 
 
 def _lists_states(folder: Path, states: Space) -> bool:
+    """Return whether the folder has a values.csv. Raises if that lists the states in another order."""
     from bellmesh.envs.files.sheet import Sheet
 
     if not (path := folder / "values.csv").exists():
@@ -74,7 +80,10 @@ def _lists_states(folder: Path, states: Space) -> bool:
 
 
 def _lists_actions(folder: Path, actions: Space) -> bool:
-    """A state's rows are in the order of its actions. Returns whether they settle the whole order."""
+    """Return whether q_values.csv confirms the whole order of the actions. Raises if it contradicts that order.
+
+    A state's rows there are in the order of its actions, but may leave some out.
+    """
     from bellmesh.envs.files.sheet import Sheet
 
     if not isinstance(actions, Finite) or not (path := folder / "q_values.csv").exists():
@@ -92,5 +101,6 @@ def _lists_actions(folder: Path, actions: Space) -> bool:
 
 
 def _space(labels: list[str]) -> Discrete:
+    """Return the space with these labels. The labels 0, 1, 2 and so on are numbers and not names."""
     is_numbered = labels == list(map(str, range(len(labels))))
     return Discrete(len(labels), names=None if is_numbered else tuple(labels))

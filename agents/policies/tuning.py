@@ -4,7 +4,6 @@ import inspect
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -20,13 +19,15 @@ _NUMBER = r"\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*"
 
 @dataclass(frozen=True)
 class Tuning:
-    """A `TunableRule`. A range between two whole numbers holds only whole numbers."""
+    """A `TunableRule`: a user's rule, and a range for each of the keyword parameters that a search may set."""
 
     code: Code
     ranges: dict[str, tuple[float, float]]
+    """The lowest and highest value of each parameter. A range between two ints holds only whole numbers."""
 
     @classmethod
     def of(cls, rule: object, ranges: str | Mapping[str, Sequence[float]]) -> "Tuning":
+        """Check a rule, given as a function or as FILE.py:name, and its ranges, given as a mapping or as text."""
         code = UserCode.read(rule) if isinstance(rule, str) and is_reference(rule) else rule
         if not (isinstance(code, UserCode) or callable(code)) or not callable(target_of(code)):
             raise InputError("--tune needs --policy FILE.py:function, whose parameters it sets.")
@@ -42,19 +43,23 @@ class Tuning:
         return cls(code, {name: (low, high) for name, (low, high) in found.items()})
 
     def parameters(self, point: Floats) -> dict[str, float]:
-        """Each coordinate runs over its range from -1 to 1, and is reflected beyond."""
+        """Return the parameters at a point. A coordinate covers its range from -1 to 1, and is reflected beyond."""
         found = {}
         for (name, (low, high)), x in zip(self.ranges.items(), point.tolist(), strict=False):
-            share = 1 - abs((x + 1) / 2 % 2 - 1)
+            fraction = 1 - abs((x + 1) / 2 % 2 - 1)
             is_whole = isinstance(low, int) and isinstance(high, int)
-            found[name] = min(high, low + int(share * (high - low + 1))) if is_whole else low + share * (high - low)
+            found[name] = (
+                min(high, low + int(fraction * (high - low + 1))) if is_whole else low + fraction * (high - low)
+            )
         return found
 
     def rule(self, point: Floats, observations: Space, actions: Space) -> RulePolicy:
+        """Return the rule as a policy, with the parameters at a point."""
         return RulePolicy(observations, actions, self.code, self.parameters(point))
 
 
-def _parsed(text: str) -> dict[str, tuple[Any, ...]]:
+def _parsed(text: str) -> dict[str, tuple[float, ...]]:
+    """Parse ranges such as "s=0:50,rate=0.0:1.0". An end with no point or exponent is an int."""
     found = {}
     for item in text.split(","):
         if not (match := re.fullmatch(rf"\s*(\w+)\s*={_NUMBER}:{_NUMBER}", item)) or match[1] in found:

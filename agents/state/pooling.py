@@ -9,7 +9,11 @@ from bellmesh.core.jit.kernels import kernel
 
 
 def pooled(changes: Sequence[Arrays]) -> Arrays:
-    """The rows of `NAME.by` are summed where the rising `NAME.index` agree. Other arrays are joined end to end."""
+    """Combine several workers' changes into one that a part's `merge` can take in their place.
+
+    A pair of arrays `NAME.index` and `NAME.by` is sparse: a rising index of shape (n,), and rows of shape (n, columns).
+    Rows with the same index are added. All other arrays are joined end to end.
+    """
     total = dict(changes[0])
     for one in changes[1:]:
         for name in one:
@@ -22,6 +26,7 @@ def pooled(changes: Sequence[Arrays]) -> Arrays:
 
 
 def _added(index: Ints, by: Array, other_index: Ints, other_by: Array) -> tuple[Ints, Array]:
+    """Return the sum of two sparse arrays, as its index and its rows."""
     most = len(index) + len(other_index)
     both, total = np.empty(most, index.dtype), np.empty((most, by.shape[1]), by.dtype)
     count = _interleave(read_only(index), read_only(by), read_only(other_index), read_only(other_by), both, total)
@@ -30,12 +35,13 @@ def _added(index: Ints, by: Array, other_index: Ints, other_by: Array) -> tuple[
 
 @kernel
 def _interleave(index: Ints, by: Array, other_index: Ints, other_by: Array, both: Ints, total: Array) -> int:
+    """Merge two sparse arrays into `both` and `total`, as in a merge sort, and return the number of rows."""
     i = j = count = 0
     while i < len(index) or j < len(other_index):
-        mine = j == len(other_index) or (i < len(index) and index[i] <= other_index[j])
-        theirs = i == len(index) or (j < len(other_index) and other_index[j] <= index[i])
-        both[count] = index[i] if mine else other_index[j]
+        from_first = j == len(other_index) or (i < len(index) and index[i] <= other_index[j])
+        from_other = i == len(index) or (j < len(other_index) and other_index[j] <= index[i])
+        both[count] = index[i] if from_first else other_index[j]
         for column in range(by.shape[1]):
-            total[count, column] = (by[i, column] if mine else 0) + (other_by[j, column] if theirs else 0)
-        i, j, count = i + mine, j + theirs, count + 1
+            total[count, column] = (by[i, column] if from_first else 0) + (other_by[j, column] if from_other else 0)
+        i, j, count = i + from_first, j + from_other, count + 1
     return count
