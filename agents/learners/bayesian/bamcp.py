@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bellmesh.agents.contract import Task, learner
+from bellmesh.agents.learners.bayesian.model_based import EVERY_OBJECTIVE, ModelBased, parts_for
 from bellmesh.agents.learners.bayesian.posterior import Posterior
 from bellmesh.agents.learners.bayesian.prior import PriorOptions
-from bellmesh.agents.learners.bayesian.psrl import EVERY_OBJECTIVE, ModelBased, parts_for
-from bellmesh.agents.learners.bayesian.sampled_model import Replanner, SampledModel
+from bellmesh.agents.learners.bayesian.replanner import Replanner
+from bellmesh.agents.learners.bayesian.sampled_model import SampledModel
 from bellmesh.agents.parts.exploring import Exploring
 from bellmesh.agents.parts.mcts import Tree
 from bellmesh.agents.state import Scratch

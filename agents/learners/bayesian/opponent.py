@@ -9,8 +9,9 @@ import numpy as np
 
 from bellmesh.agents.contract import Estimate, Task, Transition, Uncertainty, learner
 from bellmesh.agents.learners.bayesian import credible
-from bellmesh.agents.learners.bayesian.psrl import EVERY_OBJECTIVE, TOLERANCE
-from bellmesh.agents.learners.bayesian.sampled_model import Replanner, SampledModel
+from bellmesh.agents.learners.bayesian.model_based import EVERY_OBJECTIVE, TOLERANCE
+from bellmesh.agents.learners.bayesian.replanner import Replanner
+from bellmesh.agents.learners.bayesian.sampled_model import SampledModel
 from bellmesh.agents.parts.estimated_model import solution_of
 from bellmesh.agents.parts.exploring import Exploring
 from bellmesh.agents.planning.problem import Problem

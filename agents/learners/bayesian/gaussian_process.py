@@ -1,0 +1,159 @@
+"""The Gaussian-process posterior over values that GPTD and GP-SARSA share."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from bellmesh.agents.contract import Estimate, Task, Transition, Uncertainty
+from bellmesh.agents.functions.linear import Linear
+from bellmesh.agents.functions.outputs import feature_matrix
+from bellmesh.agents.learners import estimates
+from bellmesh.agents.learners.bayesian import credible
+from bellmesh.agents.learners.least_squares.equations import Equations, add_outer, add_scaled, is_table, set_weights
+from bellmesh.agents.state import Scratch, Summed, part
+from bellmesh.core.arrays import Floats
+from bellmesh.core.errors import InputError
+from bellmesh.core.objective import MAX_REWARD
+from bellmesh.core.options import in_range
+from bellmesh.core.spaces import indexed
+
+_JITTER = 1e-10
+
+
+@dataclasses.dataclass(frozen=True)
+class KernelOptions:
+    """The options that set the prior: normal weights of mean 0, whose features make the kernel."""
+
+    prior_sd: float | None = None
+    """Of each weight. By default ten times what the typical reward would be worth for ever."""
+    length: float = 0.0
+    """For a table: states this far apart in their numbers have a correlation of exp(-1/2)."""
+    noise: float | None = None
+    """The standard deviation of a TD error. By default it is estimated."""
+
+
+@part
+class Process(NamedTuple):
+    """Each reward is V(s) - discount * V(s') plus white noise.
+
+    Where transitions are random, regressing on that would be biased. So the rewards are seen only through their
+    sums along the features of s, which leaves the posterior unchanged for a table with sure transitions.
+    """
+
+    equations: Equations
+    gram: Summed
+    """Of the features of s."""
+    ahead: Summed
+    """Of the features of s', discounted. With `sums` it gives the size of the errors for any weights."""
+    paid_ahead: Summed
+    sums: Summed
+    """The count of the steps, and the sum of their squared rewards."""
+    correlation: Scratch
+    stated: tuple[float, float]
+    ending_rate: float
+    """One over the effective horizon, which scales the default prior."""
+
+    @classmethod
+    def of(cls, function: Linear, task: Task, kernel_options: KernelOptions) -> "Process":
+        in_range("length", kernel_options.length, 0, MAX_REWARD)
+        for name in ("prior_sd", "noise"):
+            in_range(
+                name, 1 if getattr(kernel_options, name) is None else getattr(kernel_options, name), 1e-12, MAX_REWARD
+            )
+        size, correlation = len(function.weights), np.zeros((0, 0))
+        if kernel_options.length:
+            if not (states := indexed(task.observations)) or not is_table(function):
+                raise InputError("length is for a table. With features, they make the kernel.")
+            points = states.values(np.arange(states.size)).reshape(states.size, -1)
+            correlation = np.exp(-sum((x[:, None] - x) ** 2.0 for x in points.T) / (2 * kernel_options.length**2))
+        sums = np.zeros((size, size)), np.zeros((size, size)), np.zeros(size), np.zeros(2)
+        return cls(
+            Equations.of(function),
+            *sums,
+            correlation,
+            (float(kernel_options.prior_sd or 0), float(kernel_options.noise or 0)),
+            max(0.01, 1 - task.objective.discount),
+        )
+
+    def add(self, function: Linear, step: Transition, row: int, column: int, next_row: int, next_column: int) -> None:
+        if function.features.scaler.is_ready():
+            self.equations.add(function, step, row, column, next_row, next_column)
+            add_outer(self.gram, function, row, column, row, column, 1.0)
+            if not step.terminated:
+                add_outer(self.ahead, function, next_row, next_column, next_row, next_column, step.discount**2)
+                add_scaled(self.paid_ahead, function, next_row, next_column, step.discount * step.reward)
+            self.sums[0] += 1
+            self.sums[1] += step.reward**2
+
+    def fade(self, share: float) -> None:
+        self.equations.fade(share)
+        for array in (self.gram, self.ahead, self.paid_ahead, self.sums):
+            array *= share
+
+    def noise(self, function: Linear) -> float:
+        """From the errors at the least-squares weights, with one more as large as a reward."""
+        if self.stated[1]:
+            return self.stated[1]
+        fitted = function._replace(weights=function.weights.copy())
+        self.equations.solve(fitted)
+        w, (count, squares) = fitted.weights.reshape(function.features.size, -1).T.ravel(), self.sums
+        scatter = squares - 2 * w @ (self.equations.vector - self.paid_ahead)
+        scatter += 2 * w @ self.equations.matrix @ w - w @ self.gram @ w + w @ self.ahead @ w
+        return float(
+            np.sqrt(
+                (max(0.0, scatter) + self.typical() ** 2) / max(1.0, count + 1 - min(count / 2, np.count_nonzero(w)))
+            )
+        )
+
+    def typical(self) -> float:
+        return float(np.sqrt(self.sums[1] / self.sums[0])) if self.sums[1] else 1.0
+
+    def posterior(self, function: Linear) -> tuple[Floats, Floats]:
+        """The weights' mean, and a matrix whose product with its transpose is their covariance."""
+        from scipy import linalg
+
+        used, size = np.flatnonzero(self.equations.activity), len(function.weights)
+        seen = np.column_stack([self.equations.matrix[used], self.equations.vector[used]]) / self.noise(function)
+        if is_table(function):
+            seen /= np.sqrt(self.equations.activity[used])[:, None]
+        elif len(used):
+            gram = self.gram[np.ix_(used, used)]
+            seen = linalg.solve_triangular(
+                linalg.cholesky(gram + _JITTER * gram.trace() * np.eye(len(used)), lower=True), seen, lower=True
+            )
+        scale = self.stated[0] or 10 * self.typical() / self.ending_rate
+        root = None
+        if len(self.correlation):
+            one = linalg.cholesky(self.correlation + _JITTER * np.eye(len(self.correlation)), lower=True)
+            root = linalg.block_diag(*[one] * (size // len(one)))
+        design = scale * (seen[:, :-1] if root is None else seen[:, :-1] @ root)
+        precision = design.T @ design
+        precision[np.diag_indices(size)] = 1 + precision.diagonal() * (1 + 1e-14)
+        factor = linalg.lapack.dtrtri(linalg.cholesky(precision))[0]
+        mean = factor @ (factor.T @ (design.T @ seen[:, -1]))
+        return (scale * mean, scale * factor) if root is None else (scale * root @ mean, scale * root @ factor)
+
+    def solve(self, function: Linear) -> None:
+        set_weights(function, self.posterior(function)[0])
+
+    def estimate(self, found: Estimate, function: Linear) -> Estimate:
+        """A kernel between states gives values to those never seen."""
+        kept = self.equations.estimate(found, function)
+        return dataclasses.replace(kept, values=found.values) if len(self.correlation) and found.q is None else kept
+
+    def uncertainty(self, function: Linear, task: Task) -> Uncertainty | None:
+        if not (states := estimates.listed_states(task)):
+            return None
+        (mean, factor), size = self.posterior(function), function.features.size
+        basis = feature_matrix(function, np.arange(states.size))
+        by_column = [(basis @ mean[i : i + size], basis @ factor[i : i + size]) for i in range(0, len(mean), size)]
+        values = np.stack([value for value, _ in by_column], 1)
+        deviation = np.stack([np.linalg.norm(spread, axis=1) for _, spread in by_column], 1)
+        is_known = np.ones(values.shape, bool)
+        if is_table(function) and not (len(self.correlation) and task.policy is not None):
+            is_known = self.equations.activity.reshape(-1, size).T > 0
+        noise = np.random.default_rng(task.seed).standard_normal((len(mean), credible.draws_for(values.size)))
+        samples = values + np.stack([(spread @ noise).T for _, spread in by_column], 2)
+        found = credible.from_samples(values, deviation, samples, is_known)
+        return found if task.policy is None else dataclasses.replace(found, probability_best=None)

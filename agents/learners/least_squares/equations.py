@@ -1,0 +1,112 @@
+"""The least-squares TD equations, as sums over steps, which LSTD, LSPI and the Gaussian-process learners share."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bellmesh.agents.contract import Estimate, Task, Transition
+from bellmesh.agents.functions.bases import OneHot
+from bellmesh.agents.functions.features import FeatureOptions
+from bellmesh.agents.functions.linear import Linear, function_of
+from bellmesh.agents.functions.step_size import FunctionStepSize
+from bellmesh.agents.state import Summed, part
+from bellmesh.core.arrays import Floats, unsigned
+from bellmesh.core.errors import InputError
+from bellmesh.core.jit.kernels import kernel
+
+MOST_WEIGHTS = 4096
+_RIDGE = 1e-9
+
+
+@part
+class Equations(NamedTuple):
+    """Sums over steps, with f the features of a step and g those of the next, discounted: f (f - g)' w = f r.
+
+    They are plain sums, so workers' equations merge exactly.
+    """
+
+    matrix: Summed
+    vector: Summed
+    activity: Summed
+    """The sum of each feature's square."""
+
+    @classmethod
+    def of(cls, function: Linear) -> "Equations":
+        size = len(function.weights)
+        return cls(np.zeros((size, size)), np.zeros(size), np.zeros(size))
+
+    def add(self, function: Linear, step: Transition, row: int, column: int, next_row: int, next_column: int) -> None:
+        if function.features.scaler.is_ready():
+            add_outer(self.matrix, function, row, column, row, column, 1.0)
+            if not step.terminated:
+                add_outer(self.matrix, function, row, column, next_row, next_column, -step.discount)
+            add_scaled(self.vector, function, row, column, step.reward)
+            index, value = function.features.active[row], function.features.value[row]
+            for i in range(len(index)):
+                self.activity[column * function.features.size + index[i]] += value[i] ** 2
+
+    def solve(self, function: Linear, ridge: float = _RIDGE) -> None:
+        """Set the weights. Those of features that were never active are 0."""
+        from scipy import linalg, sparse
+
+        used = np.flatnonzero(self.activity)
+        weights, matrix = np.zeros(len(self.vector)), self.matrix[np.ix_(used, used)]
+        matrix[np.diag_indices(len(used))] += ridge * (self.activity[used] + 1e-3 * self.activity.mean())
+        if np.count_nonzero(matrix) < 0.02 * matrix.size:
+            weights[used] = sparse.linalg.spsolve(sparse.csc_array(matrix), self.vector[used])
+        elif len(used):
+            weights[used] = linalg.lu_solve(linalg.lu_factor(matrix), self.vector[used])
+        set_weights(function, weights)
+
+    def fade(self, share: float) -> None:
+        for array in (self.matrix, self.vector, self.activity):
+            array *= share
+
+    def estimate(self, found: Estimate, function: Linear) -> Estimate:
+        """For a table, leave out what was never seen."""
+        if not is_table(function):
+            return found
+        visits = self.activity.reshape(-1, function.features.size).T
+        return Estimate.passive(found.values, visits) if found.q is None else Estimate.greedy(found.q, visits)  # type: ignore[arg-type]
+
+
+def linear_for(task: Task, feature_options: FeatureOptions, columns: int, budget: int) -> Linear:
+    usual = "fourier" if 2**task.observations.dimensions <= budget else "linear"
+    features = feature_options.build(task.observations, task.lanes, usual, budget)
+    if feature_options.features == "network" or features.size * columns > MOST_WEIGHTS:
+        raise InputError(
+            f"Least squares needs linear features, with at most {MOST_WEIGHTS:,} weights; these have "
+            f"{features.size * columns:,}. Lower the resolution, or use features=linear, or a learner such as sarsa."
+        )
+    return function_of(features, columns, FunctionStepSize.fixed(task), task.seed)  # type: ignore[no-any-return]
+
+
+def is_table(function: Linear) -> bool:
+    return isinstance(function.features.basis, OneHot)
+
+
+def set_weights(function: Linear, by_column: Floats) -> None:
+    function.weights[:] = by_column.reshape(-1, function.features.size).T.ravel()
+
+
+@kernel(fastmath=True)
+def add_outer(
+    matrix: Floats, function: Linear, row: int, column: int, other: int, other_column: int, scale: float
+) -> None:
+    """The matrix is laid out by column, then feature."""
+    features = function.features
+    for i in range(features.active.shape[1]):
+        line = matrix[unsigned(column * features.size + features.active[row, i])]
+        add_scaled(line, function, other, other_column, scale * features.value[row, i])
+
+
+@kernel(fastmath=True)
+def add_scaled(vector: Floats, function: Linear, row: int, column: int, scale: float) -> None:
+    index, value, size = function.features.active[row], function.features.value[row], function.features.size
+    block = vector[column * size : (column + 1) * size]
+    if len(index) == size:
+        for j in range(size):
+            block[j] += scale * value[j]
+    else:
+        for j in range(len(index)):
+            block[index[j]] += scale * value[j]
