@@ -19,7 +19,7 @@ def _learn(learner, transition, rng):
 
 
 def taught(learner, steps):
-    learner = learner.grown(len(steps))
+    learner = state.grown(learner, len(steps))
     for one in steps:
         _learn(learner, one, stream())
     return learner

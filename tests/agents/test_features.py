@@ -1,5 +1,6 @@
 import itertools
 
+import cmaes
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -11,8 +12,10 @@ from bellmesh.agents.contract import Task
 from bellmesh.agents.functions.features import FeatureOptions
 from bellmesh.agents.functions.linear import function_of
 from bellmesh.agents.functions.network import _HIDDEN_RATE
+from bellmesh.agents.functions.outputs import feature_matrix, outputs
 from bellmesh.agents.functions.step_size import FunctionStepSize
-from bellmesh.agents.learners import estimates
+from bellmesh.agents.learners.policy_search import cma
+from bellmesh.agents.learners.policy_search.strategies import Strategy
 from bellmesh.core.errors import Divergence
 from bellmesh.core.jit.kernels import kernel
 from bellmesh.core.objective import Objective
@@ -27,7 +30,7 @@ def function(columns=1, space=SQUARE, **options):
 
 
 def features(point, **options):
-    return estimates.feature_matrix(function(**options), np.array([point], float)).toarray()[0]
+    return feature_matrix(function(**options), np.array([point], float)).toarray()[0]
 
 
 def test_each_basis_matches_its_definition():
@@ -43,7 +46,7 @@ def test_each_basis_matches_its_definition():
     assert features(point, features="fourier", resolution=3) == pytest.approx(waves)
     assert features(point, features=lambda seen: [seen[0] * seen[1], 1]) == pytest.approx([x * y, 1])
     hashed = function(space=Box(np.zeros(8), np.ones(8)), features="tiles", resolution=50)
-    active = estimates.feature_matrix(hashed, np.random.default_rng(0).random((100, 8)))
+    active = feature_matrix(hashed, np.random.default_rng(0).random((100, 8)))
     assert active.shape[1] == 2**18
     assert len(set(active.indices)) > 790
 
@@ -59,7 +62,7 @@ def test_a_networks_step_follows_its_numerical_gradient(hidden):
     network.weights[:] = before = np.random.default_rng(0).normal(size=len(network.weights))
 
     def output(weights):
-        return estimates.outputs(network._replace(weights=weights), point)[0, 1]
+        return outputs(network._replace(weights=weights), point)[0, 1]
 
     gradient = np.array([(output(before + h) - output(before - h)) / 2e-6 for h in 1e-6 * np.eye(len(before))])
     direction = gradient * np.where(np.arange(len(before)) < len(before) - 2 * (hidden[-1] + 1), _HIDDEN_RATE, 1)
@@ -209,3 +212,33 @@ def test_a_rules_parameters_are_tuned_and_judged_on_fresh_seeds(tmp_path):
 def test_features_that_do_not_fit_are_refused_up_front(env, agent, options, message):
     with pytest.raises(InputError, match=message):
         bellmesh.train(env, agent, agent_options=options)
+
+
+def ellipsoid(points):
+    return ((points - 3) ** 2 * np.geomspace(1, 100, points.shape[1])).sum(axis=1)
+
+
+@pytest.mark.parametrize(("size", "population"), [(2, 4), (3, 7), (5, 20), (40, 10), (2, 200)])
+@pytest.mark.parametrize("cost", [ellipsoid, lambda points: points[:, 0], lambda points: ellipsoid(points) // 100])
+def test_the_cma_update_is_that_of_the_cmaes_package(size, population, cost):
+    # On the slope p_sigma grows long enough to stall p_c, and the rounded cost has ties.
+    reference = cmaes.CMA(np.zeros(size), 0.5, seed=size, population_size=population)
+    own = cma.Distribution(np.zeros(size), 0.5, np.eye(size), np.zeros((2, size)))
+    rng = np.random.default_rng(population)
+    for generation in range(20):
+        samples = own.mean + own.sigma * rng.multivariate_normal(np.zeros(size), own.covariance, population)
+        own = cma.updated(own, samples, -cost(samples), generation)
+        reference.tell(list(zip(samples, cost(samples), strict=True)))
+        assert own.mean == pytest.approx(reference.mean, rel=1e-9, abs=1e-9)
+    # The package shows sigma and C only through its draws, which they must whiten to its seed's normal numbers.
+    drawn = np.array([reference.ask() for _ in range(5)]) - reference.mean
+    normal = np.random.RandomState(size).randn(5, size)
+    distances = (drawn * np.linalg.solve(own.covariance, drawn.T).T).sum(axis=1) / own.sigma**2
+    assert distances == pytest.approx((normal**2).sum(axis=1), rel=1e-9)
+
+
+def test_cma_finds_the_least_point_of_an_ellipsoid():
+    strategy = Strategy.of(np.zeros(5), 0.5, 12, "cma", seed=0)
+    for _ in range(200):
+        strategy.tell(-ellipsoid(strategy.samples))
+    assert strategy.mean == pytest.approx(np.full(5, 3.0), abs=1e-6)

@@ -16,7 +16,7 @@ def merged_after(make, *experiences):
     for experience in experiences:
         worker = make()
         for transition in experience:
-            worker = worker.grown(1)
+            worker = state.grown(worker, 1)
             worker.learn(0, transition, stream())
         changes.append(state.change(worker, state.shared(base)))
     return state.merge(base, changes)
