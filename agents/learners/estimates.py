@@ -2,11 +2,12 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import numpy as np
 
-from bellmesh.agents.contract import ActionTable, Estimate, Policy, Task
+from bellmesh.agents.contract import ActionTable, Estimate, Policy, Task, ValueFunction
+from bellmesh.agents.functions.linear import Linear
+from bellmesh.agents.functions.network import Network
 from bellmesh.agents.functions.outputs import outputs
 from bellmesh.agents.functions.table import Table
 from bellmesh.agents.policies.base import BasePolicy
@@ -14,34 +15,38 @@ from bellmesh.agents.policies.function import FunctionPolicy
 from bellmesh.agents.policies.rule import RulePolicy
 from bellmesh.agents.policies.table import NO_ADVICE, TablePolicy
 from bellmesh.core.arrays import Array, Floats
-from bellmesh.core.errors import Divergence
+from bellmesh.core.errors import Divergence, InputError
 from bellmesh.core.spaces import Finite, indexed, require_indexed
 from bellmesh.envs.models.sampling import MAX_TABLE
 
 _MOST_LISTED = 2**22
 
 
-def estimate_from_v(v: Any, task: Task) -> Estimate:
-    """From one column, of the values of states."""
+def estimate_from_v(v: ValueFunction, task: Task) -> Estimate:
+    """The estimate of a table or function whose one output is the value of a state."""
     if isinstance(v, Table):
         return Estimate.passive(v.values, v.visits)
-    return _over_states(Estimate(None, value_function=lambda observations: outputs(v, observations)[:, 0]), v, task)
+    function = _approximator(v)
+    found = Estimate(None, value_function=lambda observations: outputs(function, observations)[:, 0])
+    return _over_states(found, function, task)
 
 
-def estimate_from_q(q: Any, task: Task) -> Estimate:
+def estimate_from_q(q: ValueFunction, task: Task) -> Estimate:
+    """The estimate of a table or function with an output for each action: its greedy policy, and that one's values."""
     if isinstance(q, Table):
         return Estimate.greedy(q.values, q.visits)
-    best = functools.partial(_best, q)
-    found = _over_states(Estimate(None, policy=FunctionPolicy.of(q, task), value_function=best), q, task)
+    function = _approximator(q)
+    best = functools.partial(_greatest_output, function)
+    found = _over_states(Estimate(None, policy=FunctionPolicy.of(function, task), value_function=best), function, task)
     if found.values is None:
         return found
-    return dataclasses.replace(found, q=outputs(q, np.arange(len(found.values))))
+    return dataclasses.replace(found, q=outputs(function, np.arange(len(found.values))))
 
 
-def estimate_from_actor(actor: Any, critic: Any, task: Task) -> Estimate:
-    """The actor's outputs are a continuous action, or preferences among discrete ones."""
-    found = Estimate(None) if critic is None else estimate_from_v(critic, task)
-    return _over_states(dataclasses.replace(found, policy=FunctionPolicy.of(actor, task)), actor, task)
+def estimate_from_actor(actor: ValueFunction, critic: ValueFunction | None, task: Task) -> Estimate:
+    """The policy of a function whose outputs are a continuous action or action preferences, with a critic's values."""
+    function, found = _approximator(actor), Estimate(None) if critic is None else estimate_from_v(critic, task)
+    return _over_states(dataclasses.replace(found, policy=FunctionPolicy.of(function, task)), function, task)
 
 
 def listed_states(task: Task) -> Finite | None:
@@ -54,12 +59,21 @@ def listed_states(task: Task) -> Finite | None:
     )
 
 
-def _best(q: Any, observations: Array) -> Floats:
-    return outputs(q, observations).max(axis=1)  # type: ignore[no-any-return]
+def _approximator(function: ValueFunction) -> Linear | Network:
+    if not isinstance(function, Linear | Network):
+        raise InputError(
+            f"An estimate needs a table or function from value_function, not {type(function).__qualname__}."
+        )
+    return function
 
 
-def _over_states(found: Estimate, function: Any, task: Task) -> Estimate:
-    """With the value of every state, if those can be listed."""
+def _greatest_output(q: Linear | Network, observations: Array) -> Floats:
+    greatest: Floats = outputs(q, observations).max(axis=1)
+    return greatest
+
+
+def _over_states(found: Estimate, function: Linear | Network, task: Task) -> Estimate:
+    """Add the value of every state if the states can be listed, or the span to draw if they are vectors."""
     if not np.isfinite(function.weights).all():
         raise Divergence("The weights are no longer finite, so there is no policy to save. Try a smaller step_size.")
     if not indexed(task.observations):

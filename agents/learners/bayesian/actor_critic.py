@@ -1,49 +1,62 @@
 """Bayesian actor-critic (Ghavamzadeh and Engel, 2007)."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract import Estimate, Needs, Task, Transition, Uncertainty, learner
+from bellmesh.agents.contract import Choice, Estimate, Explorer, Legal, Needs, Task, Transition, Uncertainty, learner
 from bellmesh.agents.functions.table import Stepping
 from bellmesh.agents.learners.bayesian import credible
-from bellmesh.agents.learners.bayesian.gaussians import Gaussians
+from bellmesh.agents.learners.bayesian.normal_values import NormalValues
 from bellmesh.agents.parts.exploring import Exploring
 from bellmesh.agents.state import Derived, Summed
 from bellmesh.core.arrays import Floats
 from bellmesh.core.options import in_range
 from bellmesh.core.streams import Stream
 
-_FLOOR = -12.0
-_KEPT = 0.8
+_LOWEST_PREFERENCE = -12.0
+_RETAINED = 0.8
 
 
 @learner(needs=Needs(longest_round=2**16))
 class BayesianActorCritic(NamedTuple):
     """Keeps a normal posterior over the gradient of a softmax policy, and follows it as far as it is sure.
 
-    The advantages are a Gaussian process in the policy's scores, seen through the critic's errors. For a softmax
-    over a table, that is a normal belief about each pair's advantage, and the gradient is linear in those. After
-    each round a preference moves by its natural gradient over that gradient's standard deviation, up to `step`.
+    The advantages are a Gaussian process in the policy's score function, observed through the critic's TD errors delta.
+    For a softmax over a table, that is a normal posterior for each pair's advantage, and the gradient is linear in
+    those. With n the pair's count of errors, theta the preferences and pi their softmax, after each round:
+
+        E[Adv(s, a)] =  sum delta / (n + 1)
+        g(s, a)      =  Adv(s, a) - sum_b pi(b | s) Adv(s, b)
+        theta(s, a)  <- theta(s, a) + step clip(E[g] / sd[g], -1, 1)
+
+    The paper has a GPTD critic with a Fisher kernel, and follows the posterior mean of the plain gradient. Here the
+    critic is a table, and g is the natural gradient, over its standard deviation. The sums of errors are multiplied by
+    0.8 after each round, since the policy has changed. No preference falls more than 12 below the best, and a share of
+    the actions, 0.3 at first, is random, so that every action goes on being tried.
     """
 
-    critic: Gaussians
+    critic: NormalValues
+    """The posteriors of the states' values, in tables of shape (S, 1)."""
     preferences: Derived
+    """theta, of shape (S, A)."""
     errors: Summed
-    """For each pair, fading from round to round: the count, sum and sum of squares of the critic's errors."""
+    """The count, the sum and the sum of squares of each pair's TD errors, of shape (S, A, 3)."""
     tries: Summed
-    explore: Any
+    """Each pair's visits, which do not fade, of shape (S, A)."""
+    explore: Explorer
     step: float
 
     @classmethod
     def build(cls, task: Task, stepping: Stepping, step: float = 0.5) -> "BayesianActorCritic":
+        """`stepping` sets the critic's step size. `step` is the most that a preference moves in a round."""
         in_range("step", step, 0)
         rule = Exploring(temperature=1.0, epsilon=0.3, decay=100).rule(task)
         arrays = np.zeros(task.shape), np.zeros((*task.shape, 3)), np.zeros(task.shape)
-        return cls(Gaussians.of(task, stepping, 1), *arrays, rule, float(step))
+        return cls(NormalValues.of(task, stepping, 1), *arrays, rule, float(step))
 
-    def act(self, lane: int, state: int, legal: Any, rng: Stream) -> Any:
+    def act(self, lane: int, state: int, legal: Legal, rng: Stream) -> Choice:
         return self.explore.choose(state, self.preferences[state], legal, rng)
 
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
@@ -57,19 +70,22 @@ class BayesianActorCritic(NamedTuple):
         self.explore.observe(step)
 
     def settle(self) -> None:
+        """Update the preferences after a round."""
         mean, variance = self.advantages()
         mean, variance = _centred(self.policy(), mean, variance)
         moved = self.preferences + self.step * np.clip(mean / np.sqrt(variance + 1e-300), -1, 1) * (self.tries > 0)
-        best = np.where(self.tries > 0, moved, _FLOOR).max(axis=1, keepdims=True)
-        self.preferences[:] = np.where(self.tries > 0, np.maximum(_FLOOR, moved - best), 0.0)
-        self.errors[:] *= _KEPT
+        best = np.where(self.tries > 0, moved, _LOWEST_PREFERENCE).max(axis=1, keepdims=True)
+        self.preferences[:] = np.where(self.tries > 0, np.maximum(_LOWEST_PREFERENCE, moved - best), 0.0)
+        self.errors[:] *= _RETAINED
 
     def policy(self) -> Floats:
-        odds = np.exp(self.preferences) * (self.tries > 0)
-        return odds / np.maximum(1e-300, odds.sum(axis=1, keepdims=True))  # type: ignore[no-any-return]
+        """pi, over the actions that have been tried."""
+        odds: Floats = np.exp(self.preferences) * (self.tries > 0)
+        odds /= np.maximum(1e-300, odds.sum(axis=1, keepdims=True))
+        return odds
 
     def advantages(self) -> tuple[Floats, Floats]:
-        """Their means and variances. The prior is one error of 0, as noisy as the others in its state."""
+        """The advantages' means and variances. The prior is one error of 0, as noisy as the others in its state."""
         count, total, squares = np.moveaxis(self.errors, 2, 0)
         usual = squares.sum(axis=1, keepdims=True) / np.maximum(1e-300, count.sum(axis=1, keepdims=True))
         mean = total / (count + 1)
@@ -85,7 +101,8 @@ class BayesianActorCritic(NamedTuple):
     def estimate(self, task: Task) -> Estimate:
         critic, found = self.critic.mean, Estimate.greedy(self.preferences, self.tries)
         q = np.where(self.tries > 0, critic.values + self.advantages()[0], np.nan)
-        values = np.where(critic.visits[:, 0] > 0, critic.values[:, 0], Estimate.greedy(q, self.tries).values)  # type: ignore[arg-type]
+        greedy_values = np.asarray(Estimate.greedy(q, self.tries).values)
+        values = np.where(critic.visits[:, 0] > 0, critic.values[:, 0], greedy_values)
         by_pair = dict(zip(("gradient", "gradient_sd"), self.gradient(), strict=True))
         return dataclasses.replace(found, values=values, q=q, details=by_pair)
 
@@ -97,6 +114,6 @@ class BayesianActorCritic(NamedTuple):
 
 
 def _centred(policy: Floats, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
-    """Each independent belief, less the policy's mean of them all."""
+    """The mean and variance of X(a) - sum_b pi(b) X(b) in each state, for independent normal X."""
     spread = variance * (1 - 2 * policy) + (policy**2 * variance).sum(axis=1, keepdims=True)
     return mean - (policy * mean).sum(axis=1, keepdims=True), np.maximum(0, spread)

@@ -1,8 +1,8 @@
 """The Bayesian exploration bonus, BEB (Kolter and Ng, 2009)."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from bellmesh.agents.contract import Task, learner
+from bellmesh.agents.contract import Explorer, Task, learner
 from bellmesh.agents.learners.bayesian.model_based import EVERY_OBJECTIVE, ModelBased, parts_for
 from bellmesh.agents.learners.bayesian.posterior import Posterior
 from bellmesh.agents.learners.bayesian.prior import PriorOptions
@@ -17,13 +17,20 @@ from bellmesh.core.streams import Stream
 class BEB(NamedTuple):
     """Plans on the posterior's mean, with a bonus for little-tried actions.
 
-    After n tries it is `bonus` times the range of the rewards, over (1 + n) ** `power`. The paper's power is 1.
+    With R and P the means of `Posterior`, n the pair's visits and `range` that of the rewards seen, it acts greedily on
+    the Q of shape (S, A), or (H, S, A), that solves
+
+        Q(s, a) = R(s, a) + bonus range / (1 + n)^power + gamma sum_s' P(s' | s, a) max_b Q(s', b)
+
+    The paper's power is 1, and its rewards are known. Its n includes all the prior's pseudo-counts, where this includes
+    only a prior model's strength. It replans at every step, where this follows the schedule of `Replanner`.
     """
 
     posterior: Posterior
     sketch: SampledModel
+    """The mean model that it plans on, with the bonus in its rewards."""
     planner: Replanner
-    explore: Any
+    explore: Explorer
     bonus: float
     power: float
 
@@ -38,10 +45,16 @@ class BEB(NamedTuple):
         replan: int | None = None,
         memory: float | None = None,
     ) -> "BEB":
+        """`bonus` and `power` are as in the equation, `prior_options` sets the prior, and `replan` is the steps between
+        plans.
+
+        `exploring` adds random actions, of which there are none by default. `memory` is about how many recent visits
+        each estimate rests on, for a world that changes.
+        """
         in_range("bonus", bonus, 0)
         in_range("power", power, 0)
-        return cls._make((*parts_for(task, prior_options, exploring, memory, replan, 1), float(bonus), float(power)))
+        return cls(*parts_for(task, prior_options, exploring, memory, replan, 1), float(bonus), float(power))
 
     def replan(self, rng: Stream) -> None:
-        self.posterior.sketch(self.sketch, rng, False, False)
+        self.posterior.write_model(self.sketch, rng, False, False)
         self.posterior.add_bonus(self.sketch, self.bonus, self.power)

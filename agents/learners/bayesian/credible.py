@@ -20,19 +20,22 @@ _MOST_DRAWS, _FEWEST_DRAWS = 399, 39
 _WORK = 4_000_000
 _SECONDS_A_DRAW = 2.0
 # Stands for infinity, between which and a number no quantile can be interpolated.
-_FAR = 1e300
+_HUGE = 1e300
 
 
 def draws_for(size: int) -> int:
-    """Fewer for a large model. With 39, the lowest and the highest enclose 95%."""
+    """How many draws to make from a posterior with `size` entries: from 399 down to 39 for a large one.
+
+    39 is the fewest for which the lowest and the highest draw enclose 95%.
+    """
     return int(np.clip(_WORK // size, _FEWEST_DRAWS, _MOST_DRAWS))
 
 
 def from_models(models: Iterator[Model | None], task: Task, entries: int) -> Uncertainty | None:
-    """From the optimal values of draws. None if nothing has been seen.
+    """The 95% intervals of the optimal values of `models`, which are posterior draws with about `entries` transitions.
 
-    A draw that has no solution, or is not solved in time, could lie on either side, and counts on both. Leaving it
-    out would narrow the interval just where the doubt is greatest.
+    It is None if nothing has been seen. A draw that has no solution, or is not solved in time, could lie on either
+    side, and counts on both. Leaving it out would narrow the interval just where the uncertainty is greatest.
     """
     lows, highs, wins, count = [], [], np.zeros(task.shape), draws_for(entries)
     unsolved, limit = 0, None
@@ -43,14 +46,14 @@ def from_models(models: Iterator[Model | None], task: Task, entries: int) -> Unc
         with stopwatch() as elapsed, contextlib.suppress(UnboundedError):  # Its values stay unknown, and are counted.
             if (found := optimum(model, task.objective, limit)).converged:
                 solved = estimate_of(found)
-                values, wins = np.asarray(solved.values), wins + _best(np.asarray(solved.q))
+                values, wins = np.asarray(solved.values), wins + _votes(np.asarray(solved.q))
         limit = limit or max(_SECONDS_A_DRAW, 4 * elapsed())
         is_unknown = np.isnan(values) & (np.diff(model.first_pair) > 0)
-        lows.append(np.where(is_unknown, -_FAR, values))
-        highs.append(np.where(is_unknown, _FAR, values))
+        lows.append(np.where(is_unknown, -_HUGE, values))
+        highs.append(np.where(is_unknown, _HUGE, values))
         unsolved += is_unknown.any()
     ends = np.array([np.quantile(side, q, axis=0, method="weibull") for side, q in ((lows, 0.025), (highs, 0.975))])
-    is_open = (np.abs(ends) > math.sqrt(_FAR)).any(axis=0)
+    is_open = (np.abs(ends) > math.sqrt(_HUGE)).any(axis=0)
     notes: tuple[str, ...] = ()
     if unsolved:
         notes = (
@@ -66,32 +69,36 @@ def from_models(models: Iterator[Model | None], task: Task, entries: int) -> Unc
 
 
 def from_gaussians(mean: Floats, deviation: Floats, is_known: Flags, seed: int) -> Uncertainty:
-    """From independent normal beliefs about action values. The interval is that of the best action's value."""
+    """The uncertainty of independent normal action values, of shape (S, A). A state's interval is its best action's."""
     rng, wins, known = np.random.default_rng(seed), np.zeros(mean.shape), np.where(is_known, mean, -np.inf)
     for _ in range(draws_for(mean.size)):
-        wins += _best(known + deviation * rng.standard_normal(mean.shape))
-    return around(known, deviation, wins)
+        wins += _votes(known + deviation * rng.standard_normal(mean.shape))
+    return _around_best(known, deviation, wins)
 
 
 def from_samples(mean: Floats, deviation: Floats, samples: Floats, is_known: Flags) -> Uncertainty:
-    """The same where the beliefs are not independent."""
-    wins = np.sum([_best(np.where(is_known, one, -np.inf)) for one in samples], axis=0)
-    return around(np.where(is_known, mean, -np.inf), deviation, wins)
+    """As `from_gaussians`, for correlated values. `samples` holds joint draws, of shape (draws, S, A)."""
+    wins = np.sum([_votes(np.where(is_known, one, -np.inf)) for one in samples], axis=0)
+    return _around_best(np.where(is_known, mean, -np.inf), deviation, wins)
 
 
-def around(known: Floats, deviation: Floats, wins: Floats) -> Uncertainty:
+def _around_best(known: Floats, deviation: Floats, wins: Floats) -> Uncertainty:
+    """The normal interval of each state's best action. `known` is the means, with -inf for actions that have none."""
     state, best = np.arange(len(known)), known.argmax(axis=1)
     value, margin = np.where(known[state, best] > -np.inf, known[state, best], np.nan), Z_95 * deviation[state, best]
     return Uncertainty(value - margin, value + margin, _shares(wins))
 
 
-def _best(q: Floats) -> Floats:
-    """Each state's one vote, shared among actions that tie."""
+def _votes(q: Floats) -> Floats:
+    """One vote in each state for its best action, shared among actions that tie."""
     q = np.nan_to_num(q, nan=-np.inf, neginf=-np.inf)
     tied = (q == q.max(axis=1, keepdims=True)) & (q > -np.inf)
-    return tied / np.maximum(1, tied.sum(axis=1, keepdims=True))  # type: ignore[no-any-return]
+    votes: Floats = tied / np.maximum(1, tied.sum(axis=1, keepdims=True))
+    return votes
 
 
 def _shares(wins: Floats) -> Floats:
+    """Each action's share of its state's votes, or NaN where there are none."""
     total = wins.sum(axis=1, keepdims=True)
-    return np.divide(wins, total, out=np.full(wins.shape, np.nan), where=total > 0)  # type: ignore[no-any-return]
+    shares: Floats = np.divide(wins, total, out=np.full(wins.shape, np.nan), where=total > 0)
+    return shares

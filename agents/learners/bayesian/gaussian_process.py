@@ -12,6 +12,7 @@ from bellmesh.agents.learners import estimates
 from bellmesh.agents.learners.bayesian import credible
 from bellmesh.agents.learners.least_squares.equations import Equations, add_outer, add_scaled, is_table, set_weights
 from bellmesh.agents.state import Scratch, Summed, part
+from bellmesh.agents.state.roles import replaced
 from bellmesh.core.arrays import Floats
 from bellmesh.core.errors import InputError
 from bellmesh.core.objective import MAX_REWARD
@@ -23,10 +24,10 @@ _JITTER = 1e-10
 
 @dataclasses.dataclass(frozen=True)
 class KernelOptions:
-    """The options that set the prior: normal weights of mean 0, whose features make the kernel."""
+    """The options that set the prior. The weights are normal with mean 0, so the features make the kernel."""
 
     prior_sd: float | None = None
-    """Of each weight. By default ten times what the typical reward would be worth for ever."""
+    """The standard deviation of each weight. By default ten times what a typical reward is worth for ever."""
     length: float = 0.0
     """For a table: states this far apart in their numbers have a correlation of exp(-1/2)."""
     noise: float | None = None
@@ -34,28 +35,39 @@ class KernelOptions:
 
 
 @part
-class Process(NamedTuple):
-    """Each reward is V(s) - discount * V(s') plus white noise.
+class GaussianProcess(NamedTuple):
+    """The posterior over the W weights of V(s) = w^T phi(s), if each reward is V(s) - gamma V(s') plus white noise.
 
-    Where transitions are random, regressing on that would be biased. So the rewards are seen only through their
-    sums along the features of s, which leaves the posterior unchanged for a table with sure transitions.
+    Where transitions are random, regressing on that would be biased. So the rewards are observed only through b = sum
+    phi r, with phi as the instrument. With A and b from `Equations`, G = sum phi phi^T, a noise variance sigma^2 and a
+    prior covariance K:
+
+        Cov[w] = (K^-1 + A^T G^-1 A / sigma^2)^-1
+        E[w]   = Cov[w] A^T G^-1 b / sigma^2
+
+    For a table with deterministic transitions, that is the posterior of plain regression on every reward.
     """
 
     equations: Equations
     gram: Summed
-    """Of the features of s."""
+    """G, of shape (W, W)."""
     ahead: Summed
-    """Of the features of s', discounted. With `sums` it gives the size of the errors for any weights."""
+    """sum gamma^2 phi' phi'^T, of shape (W, W). With the other sums it gives the squared TD errors of any weights."""
     paid_ahead: Summed
+    """sum gamma r phi', of shape (W,)."""
     sums: Summed
     """The count of the steps, and the sum of their squared rewards."""
     correlation: Scratch
-    stated: tuple[float, float]
+    """The prior correlation between a table's states, of shape (S, S), or empty if they are independent."""
+    prior_sd: float
+    """The option of that name, or 0 if it is left to the data."""
+    noise_sd: float
+    """sigma, or 0 if it is left to the data."""
     ending_rate: float
     """One over the effective horizon, which scales the default prior."""
 
     @classmethod
-    def of(cls, function: Linear, task: Task, kernel_options: KernelOptions) -> "Process":
+    def of(cls, function: Linear, task: Task, kernel_options: KernelOptions) -> "GaussianProcess":
         in_range("length", kernel_options.length, 0, MAX_REWARD)
         for name in ("prior_sd", "noise"):
             in_range(
@@ -72,11 +84,13 @@ class Process(NamedTuple):
             Equations.of(function),
             *sums,
             correlation,
-            (float(kernel_options.prior_sd or 0), float(kernel_options.noise or 0)),
+            float(kernel_options.prior_sd or 0),
+            float(kernel_options.noise or 0),
             max(0.01, 1 - task.objective.discount),
         )
 
     def add(self, function: Linear, step: Transition, row: int, column: int, next_row: int, next_column: int) -> None:
+        """Add a step, as in `Equations.add`."""
         if function.features.scaler.is_ready():
             self.equations.add(function, step, row, column, next_row, next_column)
             add_outer(self.gram, function, row, column, row, column, 1.0)
@@ -87,26 +101,29 @@ class Process(NamedTuple):
             self.sums[1] += step.reward**2
 
     def fade(self, share: float) -> None:
+        """Multiply all the sums by `share`, so that older steps count for less."""
         self.equations.fade(share)
         for array in (self.gram, self.ahead, self.paid_ahead, self.sums):
             array *= share
 
     def noise(self, function: Linear) -> float:
-        """From the errors at the least-squares weights, with one more as large as a reward."""
-        if self.stated[1]:
-            return self.stated[1]
-        fitted = function._replace(weights=function.weights.copy())
+        """sigma. Unless stated, it comes from the TD errors of the LSTD weights, plus one as large as a reward."""
+        if self.noise_sd:
+            return self.noise_sd
+        fitted = replaced(function, {"weights": function.weights.copy()})
         self.equations.solve(fitted)
         w, (count, squares) = fitted.weights.reshape(function.features.size, -1).T.ravel(), self.sums
-        scatter = squares - 2 * w @ (self.equations.vector - self.paid_ahead)
-        scatter += 2 * w @ self.equations.matrix @ w - w @ self.gram @ w + w @ self.ahead @ w
+        residual = squares - 2 * w @ (self.equations.vector - self.paid_ahead)
+        residual += 2 * w @ self.equations.matrix @ w - w @ self.gram @ w + w @ self.ahead @ w
         return float(
             np.sqrt(
-                (max(0.0, scatter) + self.typical() ** 2) / max(1.0, count + 1 - min(count / 2, np.count_nonzero(w)))
+                (max(0.0, residual) + self.rms_reward() ** 2)
+                / max(1.0, count + 1 - min(count / 2, np.count_nonzero(w)))
             )
         )
 
-    def typical(self) -> float:
+    def rms_reward(self) -> float:
+        """The root mean square of the rewards, or 1 while all have been 0."""
         return float(np.sqrt(self.sums[1] / self.sums[0])) if self.sums[1] else 1.0
 
     def posterior(self, function: Linear) -> tuple[Floats, Floats]:
@@ -122,7 +139,7 @@ class Process(NamedTuple):
             seen = linalg.solve_triangular(
                 linalg.cholesky(gram + _JITTER * gram.trace() * np.eye(len(used)), lower=True), seen, lower=True
             )
-        scale = self.stated[0] or 10 * self.typical() / self.ending_rate
+        scale = self.prior_sd or 10 * self.rms_reward() / self.ending_rate
         root = None
         if len(self.correlation):
             one = linalg.cholesky(self.correlation + _JITTER * np.eye(len(self.correlation)), lower=True)
@@ -135,14 +152,16 @@ class Process(NamedTuple):
         return (scale * mean, scale * factor) if root is None else (scale * root @ mean, scale * root @ factor)
 
     def solve(self, function: Linear) -> None:
+        """Set the function's weights to the posterior mean."""
         set_weights(function, self.posterior(function)[0])
 
     def estimate(self, found: Estimate, function: Linear) -> Estimate:
-        """A kernel between states gives values to those never seen."""
+        """As `Equations.estimate`, except that with correlated states the unvisited ones keep their values."""
         kept = self.equations.estimate(found, function)
         return dataclasses.replace(kept, values=found.values) if len(self.correlation) and found.q is None else kept
 
     def uncertainty(self, function: Linear, task: Task) -> Uncertainty | None:
+        """The credible intervals of the states' values, or None if the states cannot be listed."""
         if not (states := estimates.listed_states(task)):
             return None
         (mean, factor), size = self.posterior(function), function.features.size

@@ -12,16 +12,20 @@ from bellmesh.envs.models.mdp import MDP
 
 @part
 class SampledModel(NamedTuple):
-    """Pair `p` has the entries from `first[p]` to `first[p + 1]`. Its reward is -inf if it is not legal."""
+    """An MDP in compressed sparse rows, with a row for each pair p = s A + a."""
 
     first: Kept
+    """Pair p has the entries from `first[p]` up to `first[p + 1]`. Its shape is (S A + 1,)."""
     target: Annotated[Kept, GROWS]
-    """The state after the last one is the end of the episode."""
+    """Each entry's next state, or S for the end of the episode."""
     weight: Annotated[Kept, GROWS]
+    """Each entry's probability, once its row has been normalised."""
     reward: Kept
+    """Each pair's mean reward, or -inf if the action is not legal. Its shape is (S A,)."""
     diffuse: Kept
-    """The probability that is spread evenly over the first `targets`."""
+    """Each pair's remaining probability, which is spread evenly over the first `targets[0]` states."""
     targets: Kept
+    """The number of possible next states, of shape (1,): S, or S + 1 if episodes can end."""
 
     @classmethod
     def of(cls, shape: tuple[int, int], entries: int) -> "SampledModel":
@@ -29,12 +33,13 @@ class SampledModel(NamedTuple):
         listed = np.zeros(pairs + 1, np.uint32), np.zeros(entries, np.uint32), np.zeros(entries)
         return cls(*listed, np.zeros(pairs), np.zeros(pairs), np.full(1, shape[0]))
 
-    def grown(self, entries: int) -> "SampledModel":
+    def with_capacity(self, entries: int) -> "SampledModel":
+        """The same model, with room for at least this many entries."""
         more = (0, max(0, entries - len(self.target)))
         return self._replace(target=np.pad(self.target, more), weight=np.pad(self.weight, more)) if more[1] else self
 
     def pick(self, pair: int, uniform: float) -> int:
-        """The target that a number from 0 to 1 stands for."""
+        """Draw a pair's next state by inversion, from a uniform number between 0 and 1."""
         for entry in range(unsigned(self.first[pair]), unsigned(self.first[pair + 1])):
             uniform -= self.weight[entry]
             if uniform < 0:
@@ -42,6 +47,7 @@ class SampledModel(NamedTuple):
         return signed(min(self.targets[0] - 1.0, uniform / (self.diffuse[pair] + 1e-300) * self.targets[0]))
 
     def normalise(self, pair: int, begin: int, end: int) -> None:
+        """Scale a pair's entries, from `begin` up to `end`, and its diffuse weight to add up to 1."""
         total = self.diffuse[pair]
         for entry in range(begin, end):
             total += self.weight[entry]
@@ -50,13 +56,17 @@ class SampledModel(NamedTuple):
         self.diffuse[pair] /= total
 
     def expected(self, pair: int, values: Floats, mean: float) -> float:
+        """The expectation of `values` at a pair's next state. `mean` is their mean over all the possible ones."""
         total = self.diffuse[pair] * mean
         for entry in range(unsigned(self.first[pair]), unsigned(self.first[pair + 1])):
             total += self.weight[entry] * values[self.target[entry]]
         return float(total)
 
-    def model(self, shape: tuple[int, int]) -> MDP | None:
-        """It must have nothing diffuse. A move into a state with no action is dropped or, if all are, ends."""
+    def as_mdp(self, shape: tuple[int, int]) -> MDP | None:
+        """A copy for the exact planners, or None if no action is legal. The model must have no diffuse probability.
+
+        A transition into a state with no action is dropped or, if its pair has no others, ends the episode.
+        """
         (states, actions), is_open = shape, self.reward > -np.inf
         if not len(pairs := np.flatnonzero(is_open)):
             return None

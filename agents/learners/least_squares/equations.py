@@ -20,15 +20,22 @@ _RIDGE = 1e-9
 
 @part
 class Equations(NamedTuple):
-    """Sums over steps, with f the features of a step and g those of the next, discounted: f (f - g)' w = f r.
+    """The linear system A w = b, whose solution is the fixed point of TD for a linear function with W weights.
 
-    They are plain sums, so workers' equations merge exactly.
+    With phi the features of a step's state, or state and action, and phi' those of the next:
+
+        A = sum phi (phi - gamma phi')^T        b = sum phi r
+
+    These are plain sums, so workers' equations merge exactly. They are laid out by output and then by feature, which is
+    the transpose of `Linear.weights`.
     """
 
     matrix: Summed
+    """A, of shape (W, W)."""
     vector: Summed
+    """b, of shape (W,)."""
     activity: Summed
-    """The sum of each feature's square."""
+    """The sum of each feature's square, of shape (W,). For a table that is the number of visits."""
 
     @classmethod
     def of(cls, function: Linear) -> "Equations":
@@ -36,6 +43,10 @@ class Equations(NamedTuple):
         return cls(np.zeros((size, size)), np.zeros(size), np.zeros(size))
 
     def add(self, function: Linear, step: Transition, row: int, column: int, next_row: int, next_column: int) -> None:
+        """Add a step. phi is the features in `row` for the output `column`, and phi' likewise.
+
+        Steps are left out until the features' input scale is fixed, since the features change meaning until then.
+        """
         if function.features.scaler.is_ready():
             add_outer(self.matrix, function, row, column, row, column, 1.0)
             if not step.terminated:
@@ -46,7 +57,10 @@ class Equations(NamedTuple):
                 self.activity[column * function.features.size + index[i]] += value[i] ** 2
 
     def solve(self, function: Linear, ridge: float = _RIDGE) -> None:
-        """Set the weights. Those of features that were never active are 0."""
+        """Set the function's weights to the solution. Those of features that were never active are 0.
+
+        Each diagonal entry is first raised by `ridge` times about its feature's activity, in case A is singular.
+        """
         from scipy import linalg, sparse
 
         used = np.flatnonzero(self.activity)
@@ -59,18 +73,23 @@ class Equations(NamedTuple):
         set_weights(function, weights)
 
     def fade(self, share: float) -> None:
+        """Multiply all the sums by `share`, so that older steps count for less."""
         for array in (self.matrix, self.vector, self.activity):
             array *= share
 
     def estimate(self, found: Estimate, function: Linear) -> Estimate:
-        """For a table, leave out what was never seen."""
+        """The estimate `found`, without the entries of a table that were never visited."""
         if not is_table(function):
             return found
         visits = self.activity.reshape(-1, function.features.size).T
-        return Estimate.passive(found.values, visits) if found.q is None else Estimate.greedy(found.q, visits)  # type: ignore[arg-type]
+        if found.q is not None:
+            return Estimate.greedy(found.q, visits)
+        assert found.values is not None
+        return Estimate.passive(found.values, visits)
 
 
 def linear_for(task: Task, feature_options: FeatureOptions, columns: int, budget: int) -> Linear:
+    """A linear function with `columns` outputs. For vectors the default is a Fourier basis of about `budget` terms."""
     usual = "fourier" if 2**task.observations.dimensions <= budget else "linear"
     features = feature_options.build(task.observations, task.lanes, usual, budget)
     if feature_options.features == "network" or features.size * columns > MOST_WEIGHTS:
@@ -78,14 +97,18 @@ def linear_for(task: Task, feature_options: FeatureOptions, columns: int, budget
             f"Least squares needs linear features, with at most {MOST_WEIGHTS:,} weights; these have "
             f"{features.size * columns:,}. Lower the resolution, or use features=linear, or a learner such as sarsa."
         )
-    return function_of(features, columns, FunctionStepSize.fixed(task), task.seed)  # type: ignore[no-any-return]
+    function = function_of(features, columns, FunctionStepSize.fixed(task), task.seed)
+    assert isinstance(function, Linear)
+    return function
 
 
 def is_table(function: Linear) -> bool:
+    """Whether the function has one feature for each state."""
     return isinstance(function.features.basis, OneHot)
 
 
 def set_weights(function: Linear, by_column: Floats) -> None:
+    """Set the weights from a vector in the layout of `Equations`."""
     function.weights[:] = by_column.reshape(-1, function.features.size).T.ravel()
 
 
@@ -93,7 +116,7 @@ def set_weights(function: Linear, by_column: Floats) -> None:
 def add_outer(
     matrix: Floats, function: Linear, row: int, column: int, other: int, other_column: int, scale: float
 ) -> None:
-    """The matrix is laid out by column, then feature."""
+    """matrix += scale phi psi^T, where phi is given by `row` and `column`, and psi by `other` and `other_column`."""
     features = function.features
     for i in range(features.active.shape[1]):
         line = matrix[unsigned(column * features.size + features.active[row, i])]
@@ -102,6 +125,7 @@ def add_outer(
 
 @kernel(fastmath=True)
 def add_scaled(vector: Floats, function: Linear, row: int, column: int, scale: float) -> None:
+    """vector += scale phi, where phi is the features in `row` for the output `column`."""
     index, value, size = function.features.active[row], function.features.value[row], function.features.size
     block = vector[column * size : (column + 1) * size]
     if len(index) == size:

@@ -1,10 +1,10 @@
 """Adaptive dynamic programming (Barto, Bradtke and Singh, 1995), with prioritised sweeping."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract import Estimate, Needs, Task, Transition, learner
+from bellmesh.agents.contract import Estimate, Explorer, Legal, Needs, Task, Transition, learner
 from bellmesh.agents.parts.budget import Budget
 from bellmesh.agents.parts.counts import ACTION, NONE, SAME_TARGET, STATE, Counts
 from bellmesh.agents.parts.directed_exploration import DirectedExploration
@@ -16,35 +16,46 @@ from bellmesh.core.jit.kernels import kernel
 from bellmesh.core.options import in_range
 from bellmesh.core.streams import Stream
 
-# Hope spreads undiminished round a cycle at discount 1, so actions are chosen with a discount just below it.
+# At discount 1 an optimistic value never decays round a cycle, so actions are chosen with a discount just below it.
 _HIGHEST_DISCOUNT = 0.999
-# Changes smaller than this share of the largest reward are not passed on.
+# Changes smaller than this share of the largest reward are not propagated.
 _NEGLIGIBLE = 1e-4
-_HOPE, _LARGEST = 0, 1
+_OPTIMISTIC, _LARGEST = 0, 1
 
 
 @learner(needs=Needs(longest_round=2**21))
 class ADP(NamedTuple):
     """Counts what it sees and plans on the model that the counts estimate.
 
-    Until an action has had a few tries it is valued at a hopeful level, so the plan seeks it out: the
-    exploration function of Russell and Norvig. A change in a state's value is passed to the pairs that lead
-    there, largest change first, one edge at a time (van Seijen and Sutton, 2013).
+    With R and P the mean rewards and the transition frequencies, and n(s, a) the visits:
+
+        Q(s, a) = R(s, a) + gamma sum_s' P(s' | s, a) U(s')
+        f(s, a) = R+ if n(s, a) < tries, else Q(s, a)
+        U(s)    = max_a f(s, a)
+
+    f is the exploration function of Russell and Norvig, and the learner acts on it. The optimistic value R+ is not
+    given, as it is there, but kept above |r| / (1 - gamma) for every reward seen.
+
+    The equations are not solved at each step. A change in U(s) is propagated to the pairs that lead to s, largest
+    change first, one transition at a time: the small backups of van Seijen and Sutton (2013). For this gamma is at most
+    0.999. The result is the exact solution of the estimated model, with the true discount and no optimism.
     """
 
     counts: Counts
     q: Derived
-    """Each pair's mean reward plus the discounted mean of `passed` over its targets."""
+    """Q, of shape (S, A)."""
     hoped: Derived
-    """The values that it acts on: `q`, or the hopeful level, or -inf for an illegal action."""
+    """f, of shape (S, A). It is -inf for an illegal action."""
     passed: Averaged
-    """Each state's value when it was last passed on."""
+    """U as it was last propagated, of shape (S + 1,). The last entry is the end of an episode, and is 0."""
     queue: Queue
+    """The states whose change in value has yet to be propagated, by the size of that change."""
     levels: Derived
-    """The hopeful value, and the largest size of a reward."""
+    """R+, and the largest absolute reward seen."""
     credit: Kept
+    """The number of backups that it may still make, of shape (1,). Each step adds `planning`."""
     budget: Budget
-    explore: Any
+    explore: Explorer
     directed: DirectedExploration
     tries: float
     planning: float
@@ -59,19 +70,24 @@ class ADP(NamedTuple):
         seek: bool = False,
         memory: float | None = None,
     ) -> "ADP":
-        """`planning` is the edges updated for each step. With `seek`, it heads for its least-visited state."""
+        """`tries` is how often an action is taken before its estimate replaces R+, and `planning` the backups for each
+        step.
+
+        With `seek`, it heads for its least-visited state. `exploring` adds random actions, and its `optimism` is the
+        first R+. `memory` is about how many recent visits each estimate rests on, for a world that changes.
+        """
         in_range("tries", tries, 0)
         in_range("planning", planning, 0)
         states, _ = task.shape
-        # Any positive hope draws it on until a reward shows the scale.
-        hope = max(1e-12, exploring.optimism)
+        # Any positive value makes untried actions attractive until a reward shows the scale.
+        optimistic = max(1e-12, exploring.optimism)
         return cls(
             Counts.of(task, memory),
             q=np.zeros(task.shape),
-            hoped=np.full(task.shape, hope),
-            passed=np.append(np.full(states, hope), 0.0),
+            hoped=np.full(task.shape, optimistic),
+            passed=np.append(np.full(states, optimistic), 0.0),
             queue=Queue.of(states),
-            levels=np.array([hope, 1e-15]),
+            levels=np.array([optimistic, 1e-15]),
             credit=np.zeros(1),
             budget=Budget.of(task),
             explore=exploring.rule(task, usual=0.3 if task.mode == "offline" else 0.05),
@@ -80,7 +96,7 @@ class ADP(NamedTuple):
             planning=float(planning),
         )
 
-    def act(self, lane: int, state: int, legal: Any, rng: Stream) -> tuple[int, float]:
+    def act(self, lane: int, state: int, legal: Legal, rng: Stream) -> tuple[int, float]:
         if self.counts.note_legal(state, legal):
             self.revalue(state)
         advice = self.directed.advise(self.counts, state, legal)
@@ -99,37 +115,37 @@ class ADP(NamedTuple):
         self.revalue(state)
         self.credit[0] = min(self.credit[0] + self.planning, 1000 * self.planning)
         while self.credit[0] > 0 and not self.queue.is_empty() and self.budget.lasts():
-            self.credit[0] -= self.pass_on(self.queue.pop())
+            self.credit[0] -= self.propagate(self.queue.pop())
 
     def scale_to(self, reward: float) -> bool:
-        """Keep the hope above what a reward of this size would be worth for ever. Returns whether it had to rise."""
+        """Keep R+ above what a reward of this size would be worth for ever. Returns whether R+ had to rise."""
         self.levels[_LARGEST] = max(self.levels[_LARGEST], abs(reward))
-        if abs(reward) <= self.levels[_HOPE] * (1 - min(self.counts.discount, _HIGHEST_DISCOUNT)):
+        if abs(reward) <= self.levels[_OPTIMISTIC] * (1 - min(self.counts.discount, _HIGHEST_DISCOUNT)):
             return False
-        self.levels[_HOPE] = 2 * abs(reward) / (1 - min(self.counts.discount, _HIGHEST_DISCOUNT))
+        self.levels[_OPTIMISTIC] = 2 * abs(reward) / (1 - min(self.counts.discount, _HIGHEST_DISCOUNT))
         return True
 
     def revalue(self, state: int) -> float:
-        """Bring a state's hoped values up to date, queue it if its value has moved, and return that value."""
+        """Bring f up to date in a state, queue the state if its value has moved, and return that value."""
         best = -np.inf
         for action in range(self.q.shape[1]):
             value = self.q[state, action]
             if self.counts.visits[state, action] < self.tries:
-                value = self.levels[_HOPE] if self.counts.is_open(state, action) else -np.inf
+                value = self.levels[_OPTIMISTIC] if self.counts.is_open(state, action) else -np.inf
             self.hoped[state, action] = value
             best = value if value > best else best
-        best = best if best > -np.inf else self.levels[_HOPE]
+        best = best if best > -np.inf else self.levels[_OPTIMISTIC]
         if abs(best - self.passed[state]) > _NEGLIGIBLE * self.levels[_LARGEST]:
             self.queue.push(state, abs(best - self.passed[state]))
         return best
 
-    def pass_on(self, state: int) -> int:
-        """Update the pairs that lead to a state. Returns the work done."""
+    def propagate(self, state: int) -> int:
+        """Set U for a state, and update Q for the pairs that lead to it. Returns the number of backups made."""
         counts, before = self.counts, self.passed[state]
         best = -np.inf
         for action in range(self.q.shape[1]):
             best = max(best, self.hoped[state, action])
-        self.passed[state] = best if best > -np.inf else self.levels[_HOPE]
+        self.passed[state] = best if best > -np.inf else self.levels[_OPTIMISTIC]
         rise = min(self.counts.discount, _HIGHEST_DISCOUNT) * (self.passed[state] - before)
         edge, work = counts.of_target[state], 1
         while edge != NONE:
@@ -140,6 +156,7 @@ class ADP(NamedTuple):
         return work
 
     def rebuild(self) -> None:
+        """Work out Q and f afresh from the workers' merged counts."""
         _rebuild(self)
 
     def estimate(self, task: Task) -> Estimate:

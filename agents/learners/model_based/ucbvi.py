@@ -1,11 +1,11 @@
 """Upper-confidence value iteration (Azar, Osband and Munos, 2017)."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract import Estimate, Needs, Task, Transition, learner
+from bellmesh.agents.contract import Choice, Estimate, Explorer, Legal, Needs, Task, Transition, learner
 from bellmesh.agents.parts.budget import Budget, RewardRange
 from bellmesh.agents.parts.counts import Counts
 from bellmesh.agents.parts.exploring import Exploring
@@ -23,19 +23,29 @@ _CURSOR, _EPISODES, _PLANS = range(3)
 class UCBVI(NamedTuple):
     """For a finite horizon: plans before each episode on the estimated model, with a bonus for little-tried pairs.
 
-    After n visits, with k steps to go, the bonus is `width` * (sqrt(L / n) + k L / n) times the spread of the
-    rewards, where L is the log of the plans so far. That is the paper's form with smaller constants.
+    With R and P the mean rewards and the transition frequencies, n the pair's visits, and k = H - h steps to go:
+
+        Q_h(s, a) = min(ceiling, R(s, a) + b + gamma sum_s' P(s' | s, a) max_a' Q_(h+1)(s', a'))
+        b         = width range (sqrt(l / n) + k l / n),    l = log(2 + plans so far)
+
+    The paper knows its rewards, which lie from 0 to 1. Here `range` is that of the rewards seen, and the ceiling is
+    max(r+, k r+), where r+ is the best reward seen plus that range. An untried pair is worth the ceiling. The bonus has
+    the two terms of the paper's Bernstein bonus, with smaller constants and no estimate of the variance, so the paper's
+    regret bound does not carry over. The result is the exact solution of the estimated model, with no bonus.
     """
 
     counts: Counts
     rewards: RewardRange
     q: Derived
+    """Q, of shape (H, S, A)."""
     v: Derived
+    """The greatest Q in each state, of shape (H + 1, S + 1). The last step and the last state are the end, worth 0."""
     age: Kept
+    """The number of steps in each lane's episode so far."""
     progress: Kept
-    """The states and steps still to plan, the episodes since the last plan began, and the plans so far."""
+    """The pairs of a step and a state still to plan, the episodes since the last plan began, and the plans so far."""
     budget: Budget
-    explore: Any
+    explore: Explorer
     width: float
     replan: int
 
@@ -43,7 +53,11 @@ class UCBVI(NamedTuple):
     def build(
         cls, task: Task, exploring: Exploring, width: float = 0.5, replan: int = 1, memory: float | None = None
     ) -> "UCBVI":
-        """`replan` is the number of episodes between plans; offline, in each lane."""
+        """`width` scales the bonus. `replan` is the number of episodes between plans; offline, that many in each lane.
+
+        `exploring` adds random actions, of which there are none by default. `memory` is about how many recent visits
+        each estimate rests on, for a world that changes.
+        """
         in_range("width", width, 0)
         in_range("replan", replan, 1)
         (states, actions), horizon = task.shape, task.objective.horizon or 1
@@ -73,7 +87,7 @@ class UCBVI(NamedTuple):
     def catch_up(self, lane: int, steps: int, taken: int) -> None:
         self.age[lane] = steps
 
-    def act(self, lane: int, state: int, legal: Any, rng: Stream) -> Any:
+    def act(self, lane: int, state: int, legal: Legal, rng: Stream) -> Choice:
         self.counts.note_legal(state, legal)
         return self.explore.choose(state, self.q[min(self.age[lane], len(self.q) - 1), state], legal, rng)
 
@@ -88,16 +102,16 @@ class UCBVI(NamedTuple):
     def plan(self) -> None:
         """Backward induction, taken up from where a deadline last stopped it."""
         counts, (horizon, states, actions) = self.counts, self.q.shape
-        scale, hoped = self.width * self.rewards.spread(), self.rewards.hoped()
-        doubt = math.sqrt(math.log(2.0 + self.progress[_PLANS]))
+        scale, best_reward = self.width * self.rewards.spread(), self.rewards.hoped()
+        root_log = math.sqrt(math.log(2.0 + self.progress[_PLANS]))
         step, state = divmod(self.progress[_CURSOR] - 1, states)
         self.budget.start()
         while step >= 0 and self.budget.lasts():
-            best, ceiling = -np.inf, max(hoped, hoped * (horizon - step))
+            best, ceiling = -np.inf, max(best_reward, best_reward * (horizon - step))
             for action in range(actions):
                 value, visits = ceiling, counts.visits[state, action]
                 if visits > 0:
-                    bonus = scale * (doubt * math.sqrt(visits) + doubt**2 * (horizon - step))
+                    bonus = scale * (root_log * math.sqrt(visits) + root_log**2 * (horizon - step))
                     future = counts.discount * counts.expected(state, action, self.v[step + 1])
                     value = min(ceiling, (counts.reward[state, action] + bonus) / visits + future)
                 self.q[step, state, action] = value

@@ -3,20 +3,35 @@
 import dataclasses
 import functools
 import math
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract import Estimate, Needs, Task, Traits, Transition, learner
+from bellmesh.agents.contract import (
+    Choice,
+    Estimate,
+    Legal,
+    Needs,
+    Policy,
+    Task,
+    Traits,
+    Transition,
+    TunableRule,
+    learner,
+)
 from bellmesh.agents.functions.features import FeatureOptions
-from bellmesh.agents.functions.linear import function_of
+from bellmesh.agents.functions.linear import Linear, function_of
+from bellmesh.agents.functions.network import Network
 from bellmesh.agents.functions.step_size import FunctionStepSize
 from bellmesh.agents.learners import estimates
-from bellmesh.agents.policies.actors import PythonChooser, picker_for
+from bellmesh.agents.learners.policy_search.strategies import Strategy
+from bellmesh.agents.policies.actors import Actuator, Argmax, PythonChooser, picker_for
 from bellmesh.agents.state import Kept, Scratch, Summed, part
+from bellmesh.agents.state.roles import replaced
 from bellmesh.core.arrays import Floats
 from bellmesh.core.errors import InputError
 from bellmesh.core.options import in_range
+from bellmesh.core.spaces import Encoded
 from bellmesh.core.streams import Stream
 
 _CANDIDATE, _GENERATION, _AGE = range(3)
@@ -33,43 +48,44 @@ _NEEDS = Needs(
 
 
 @part
-class _Weights(NamedTuple):
-    """A candidate is the weights of a function, whose outputs are the action or a preference for each."""
+class _FunctionWeights(NamedTuple):
+    """Policies whose parameters are the weights of a function, which gives the action or a preference for each."""
 
-    function: Any
-    picker: Any
+    function: Linear | Network
+    picker: Argmax | Actuator
 
     def is_ready(self) -> bool:
+        """Whether the features' input scale is fixed. Until then candidates' returns cannot be compared."""
         return bool(self.function.features.scaler.is_ready())
 
     def note(self, step: Transition) -> None:
         self.function.features.scaler.note(step.state)
 
-    def choose(self, candidate: Floats, lane: int, state: Any, age: int, legal: Any, rng: Stream) -> Any:
+    def choose(self, candidate: Floats, lane: int, state: Encoded, age: int, legal: Legal, rng: Stream) -> Choice:
         row = self.function.features.row(lane, state)
         self.function.evaluate(row, candidate)
         return self.picker.pick(self.function.values[row], legal)
 
     def estimate(self, mean: Floats, task: Task) -> Estimate:
-        return estimates.estimate_from_actor(
-            self.function._replace(weights=mean[: len(self.function.weights)].copy()), None, task
-        )
+        at_mean = replaced(self.function, {"weights": mean[: len(self.function.weights)].copy()})
+        return estimates.estimate_from_actor(at_mean, None, task)
 
 
 @part
-class _Parameters(NamedTuple):
-    """A candidate is the parameters of a user's rule."""
+class _RuleParameters(NamedTuple):
+    """Policies whose parameters are those of a user's rule, each scaled to run from -1 to 1."""
 
-    asker: PythonChooser
+    chooser: PythonChooser
     point: Scratch
+    """The candidate that is acting, from which `chooser` makes the rule."""
 
     @classmethod
-    def of(cls, task: Task) -> "_Parameters":
-        point = np.zeros(len(task.tuning.ranges))
+    def of(cls, tuning: TunableRule, task: Task) -> "_RuleParameters":
+        point = np.zeros(len(tuning.ranges))
 
         @functools.lru_cache(1)
-        def rule(key: bytes) -> Any:
-            return task.tuning.rule(point, task.observations, task.actions)
+        def rule(key: bytes) -> Policy:
+            return tuning.rule(point, task.observations, task.actions)
 
         return cls(
             PythonChooser.of(
@@ -84,12 +100,13 @@ class _Parameters(NamedTuple):
     def note(self, step: Transition) -> None:
         pass
 
-    def choose(self, candidate: Floats, lane: int, state: Any, age: int, legal: Any, rng: Stream) -> Any:
+    def choose(self, candidate: Floats, lane: int, state: Encoded, age: int, legal: Legal, rng: Stream) -> Choice:
         for i in range(len(self.point)):
             self.point[i] = candidate[i]
-        return self.asker.choose(state, age, legal, rng)
+        return self.chooser.choose(state, age, legal, rng)
 
     def estimate(self, mean: Floats, task: Task) -> Estimate:
+        assert task.tuning is not None
         found = {"parameters": task.tuning.parameters(mean)}
         return Estimate(None, policy=task.tuning.rule(mean, task.observations, task.actions), details=found)
 
@@ -98,16 +115,24 @@ class _Parameters(NamedTuple):
 class Evolution(NamedTuple):
     """Searches a policy's parameters by the returns of whole episodes, with no gradient and no values.
 
-    Each episode tries the candidate that has been tried least. A generation ends with the first round by which all
-    have finished `episodes`, whichever workers ran them.
+    Each of a generation's P candidates is scored by the mean, over its episodes, of the return sum_t gamma^t r_t.
+    `Strategy` has the equations that make the next generation from those scores.
+
+    The papers evaluate a generation in lockstep. Here each episode tries the candidate that has been tried least, and
+    generation g ends with the first round by which all have finished `episodes` + g // 20, whichever workers ran them.
+    An episode does not count if it outlives its generation, or if an action was imposed on it. The result is the policy
+    at the mean of the search distribution, and not the best candidate seen.
     """
 
-    policy: Any
-    strategy: Any
+    policy: _FunctionWeights | _RuleParameters
+    """What turns a candidate into actions."""
+    strategy: Strategy
     tries: Summed
+    """For each candidate: the episodes begun, those finished, and the sum of their returns. Its shape is (P, 3)."""
     lanes: Kept
+    """For each lane: its candidate, that one's generation, and the steps so far. Its shape is (L, 3)."""
     earned: Kept
-    """Each lane's return so far, and the weight of its next reward."""
+    """For each lane: the return so far, and the discount of its next reward. Its shape is (L, 2)."""
     episodes: int
 
     @classmethod
@@ -120,18 +145,21 @@ class Evolution(NamedTuple):
         episodes: int = 1,
         sigma: float = 0.5,
     ) -> "Evolution":
-        """`sigma` is the spread of the first candidates."""
-        from bellmesh.agents.learners.policy_search.strategies import Strategy
+        """`method` is CMA-ES ("cma") or the isotropic strategy ("es"); by default CMA-ES for up to 300 parameters.
 
+        `population` is P, which by default grows with the log of the number of parameters. `episodes` is how many score
+        each candidate at first, and `sigma` the standard deviation of the first candidates. `feature_options` chooses
+        the policy's function, unless a rule is being tuned.
+        """
         in_range("sigma", sigma, 1e-9)
         in_range("episodes", episodes, 1)
-        policy: Any
+        policy: _FunctionWeights | _RuleParameters
         if task.tuning:
-            policy, mean = _Parameters.of(task), np.zeros(len(task.tuning.ranges))
+            policy, mean = _RuleParameters.of(task.tuning, task), np.zeros(len(task.tuning.ranges))
         else:
             features = feature_options.build(task.observations, task.lanes, "linear", 100)
             function = function_of(features, task.choices, FunctionStepSize.fixed(task), task.seed)
-            policy = _Weights(function, picker_for(task.actions))
+            policy = _FunctionWeights(function, picker_for(task.actions))
             mean = function.weights
         population = 8 + 6 * round(math.log(len(mean) + 1)) if population is None else population
         in_range("population", population, 4)
@@ -146,7 +174,7 @@ class Evolution(NamedTuple):
     def begin(self, lane: int) -> None:
         self.lanes[lane, _CANDIDATE] = -1
 
-    def act(self, lane: int, state: Any, legal: Any, rng: Stream) -> Any:
+    def act(self, lane: int, state: Encoded, legal: Legal, rng: Stream) -> Choice:
         own = self.lanes[lane]
         if own[_CANDIDATE] < 0:
             own[_CANDIDATE], own[_AGE] = self.least_tried(rng), 0
@@ -157,7 +185,10 @@ class Evolution(NamedTuple):
         return self.policy.choose(self.strategy.samples[own[_CANDIDATE]], lane, state, own[_AGE] - 1, legal, rng)
 
     def least_tried(self, rng: Stream) -> int:
-        """Workers cannot see each other's choices within a round, so each starts looking somewhere at random."""
+        """The candidate with the fewest episodes.
+
+        Workers cannot see each other's choices within a round, so each breaks ties from a random starting point.
+        """
         first = chosen = rng.below(len(self.tries))
         for i in range(first, first + len(self.tries)):
             one = i % len(self.tries)
@@ -187,11 +218,11 @@ class Evolution(NamedTuple):
         return Traits(tabular=False)
 
     def settle(self) -> None:
-        """Later generations get more episodes, since their candidates differ less."""
+        """End the generation if it is complete. Later ones get more episodes, since their candidates differ less."""
         if self.tries[:, _ENDED].min() >= self.episodes + self.strategy.generation() // 20:
             self.strategy.tell(self.tries[:, _TOTAL] / self.tries[:, _ENDED])
             self.tries[:] = 0
 
     def estimate(self, task: Task) -> Estimate:
         found = self.policy.estimate(self.strategy.mean, task)
-        return dataclasses.replace(found, details={**found.details, "generations": self.strategy.generation()})  # type: ignore[no-any-return]
+        return dataclasses.replace(found, details={**found.details, "generations": self.strategy.generation()})

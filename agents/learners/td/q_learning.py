@@ -1,10 +1,10 @@
 """Q-learning (Watkins, 1989) and double Q-learning (van Hasselt, 2010)."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract import Estimate, Needs, Task, Transition, learner
+from bellmesh.agents.contract import Choice, Estimate, Explorer, Legal, Needs, Task, Transition, ValueFunction, learner
 from bellmesh.agents.functions.features import FeatureOptions
 from bellmesh.agents.functions.linear import value_function
 from bellmesh.agents.functions.table import Stepping, Table
@@ -12,24 +12,33 @@ from bellmesh.agents.learners import estimates
 from bellmesh.agents.parts.exploring import Exploring
 from bellmesh.agents.parts.selection import best_action, best_value
 from bellmesh.agents.state import Scratch
+from bellmesh.core.spaces import Encoded
 from bellmesh.core.streams import Stream
 
 
 @learner(needs=Needs(continuous_observations=True))
 class QLearning(NamedTuple):
-    """Learns the optimal action values, whatever policy it follows."""
+    """Learns the optimal action values, whatever policy it follows.
 
-    q: Any
-    explore: Any
+        Q(s, a) <- Q(s, a) + alpha (r + gamma max_b Q(s', b) - Q(s, a))
+
+    The maximum is over the legal actions. With features there is no replay buffer and no target network, so the values
+    can diverge, which is reported as an error.
+    """
+
+    q: ValueFunction
+    """Q: a table of shape (S, A), or a function with A outputs."""
+    explore: Explorer
 
     @classmethod
     def build(
         cls, task: Task, exploring: Exploring, stepping: Stepping, feature_options: FeatureOptions
     ) -> "QLearning":
+        """`exploring` sets how it acts, `stepping` the step size, and `feature_options` the table or function."""
         q = value_function(task, feature_options, stepping, task.choices, exploring.optimism)
         return cls(q, exploring.rule(task, feature_options=feature_options))
 
-    def act(self, lane: int, state: Any, legal: Any, rng: Stream) -> Any:
+    def act(self, lane: int, state: Encoded, legal: Legal, rng: Stream) -> Choice:
         return self.explore.choose(state, self.q.values[self.q.locate(lane, state)], legal, rng)
 
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
@@ -45,20 +54,30 @@ class QLearning(NamedTuple):
 
 @learner
 class DoubleQ(NamedTuple):
-    """Q-learning without its upward bias under noise: one table picks the best action and the other values it."""
+    """Q-learning without its upward bias under noise: one table picks the best action and the other values it.
+
+    At each step a fair coin says which table is Q1, the one to be updated:
+
+        Q1(s, a) <- Q1(s, a) + alpha (r + gamma Q2(s', argmax_b Q1(s', b)) - Q1(s, a))
+
+    It explores on the mean of the two tables, as in the paper. Its result leaves a table out of that mean wherever the
+    table has never been updated.
+    """
 
     q: Table
-    """Rows 2s and 2s + 1 are the two tables' values of state s."""
+    """Both tables, of shape (2 S, A). Rows 2s and 2s + 1 are their values of state s."""
     mean: Scratch
-    explore: Any
+    """The two tables' mean in the state being acted in, of shape (A,)."""
+    explore: Explorer
 
     @classmethod
     def build(cls, task: Task, exploring: Exploring, stepping: Stepping) -> "DoubleQ":
+        """`exploring` sets the behaviour policy, and `stepping` the step size."""
         states, actions = task.shape
         q = Table.of(task, stepping, (2 * states, actions), exploring.optimism)
         return cls(q, np.zeros(actions), exploring.rule(task))
 
-    def act(self, lane: int, state: int, legal: Any, rng: Stream) -> Any:
+    def act(self, lane: int, state: int, legal: Legal, rng: Stream) -> Choice:
         for action in range(len(legal)):
             self.mean[action] = (self.q.values[2 * state, action] + self.q.values[2 * state + 1, action]) / 2
         return self.explore.choose(state, self.mean, legal, rng)

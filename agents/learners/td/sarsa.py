@@ -1,10 +1,21 @@
 """SARSA (Rummery and Niranjan, 1994) and expected SARSA (van Seijen and others, 2009)."""
 
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract import Estimate, Needs, Task, Transition, learner
+from bellmesh.agents.contract import (
+    Choice,
+    EligibilityTraces,
+    Estimate,
+    Explorer,
+    Legal,
+    Needs,
+    Task,
+    Transition,
+    ValueFunction,
+    learner,
+)
 from bellmesh.agents.functions.features import FeatureOptions
 from bellmesh.agents.functions.linear import value_function
 from bellmesh.agents.functions.table import Stepping
@@ -13,6 +24,7 @@ from bellmesh.agents.learners import estimates
 from bellmesh.agents.parts.exploring import Exploring
 from bellmesh.agents.state import Added, Kept
 from bellmesh.core.jit.intrinsics import read, write
+from bellmesh.core.spaces import Encoded
 from bellmesh.core.streams import Stream
 
 
@@ -20,13 +32,23 @@ from bellmesh.core.streams import Stream
 class Sarsa(NamedTuple):
     """Learns the values of the policy that it follows, which become optimal as its exploration decays.
 
-    A step is learned once the next action is known, so each lane keeps its last step until then.
+    With a' the next action taken:
+
+        Q(s, a) <- Q(s, a) + alpha (r + gamma Q(s', a') - Q(s, a))
+
+    With `trace` above 0 this is SARSA(lambda): a table has replacing traces, and a function learns from truncated
+    lambda-returns.
+
+    The update comes later than in the textbook: each lane keeps its last step until the next one is complete, so that
+    a' is the action really taken. A truncated episode has no a', so its last target is that of expected SARSA.
     """
 
-    q: Any
-    explore: Any
-    traces: Any
+    q: ValueFunction
+    """Q: a table of shape (S, A), or a function with A outputs."""
+    explore: Explorer
+    traces: EligibilityTraces
     waiting: Kept
+    """Whether each lane has a step that awaits its next action. That step is in the `last_` arrays, by lane."""
     last_state: Kept
     last_action: Kept
     last_reward: Kept
@@ -41,6 +63,10 @@ class Sarsa(NamedTuple):
         feature_options: FeatureOptions,
         trace: float | None = None,
     ) -> "Sarsa":
+        """`exploring` sets how it acts, `stepping` the step size, and `feature_options` the table or function.
+
+        `trace` is lambda: by default 0 for a table, and 0.9 with features.
+        """
         q = value_function(task, feature_options, stepping, task.choices, exploring.optimism)
         return cls(
             q,
@@ -57,15 +83,17 @@ class Sarsa(NamedTuple):
         self.waiting[lane] = False
         self.traces.clear(lane)
 
-    def act(self, lane: int, state: Any, legal: Any, rng: Stream) -> Any:
+    def act(self, lane: int, state: Encoded, legal: Legal, rng: Stream) -> Choice:
         return self.explore.choose(state, self.q.values[self.q.locate(lane, state)], legal, rng)
 
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
         self.q.note(step)
         if self.waiting[lane]:
             discount = self.last_discount[lane]
-            goal = self.last_reward[lane] + discount * self.q.values[self.q.locate(lane, step.state), step.action]
-            self.traces.update(self.q, lane, read(self.last_state, lane), read(self.last_action, lane), goal, discount)
+            target = self.last_reward[lane] + discount * self.q.values[self.q.locate(lane, step.state), step.action]
+            self.traces.update(
+                self.q, lane, read(self.last_state, lane), read(self.last_action, lane), target, discount
+            )
         write(self.last_state, lane, step.state)
         self.last_action[lane], self.last_reward[lane], self.last_discount[lane] = (
             step.action,
@@ -73,7 +101,7 @@ class Sarsa(NamedTuple):
             step.discount,
         )
         self.waiting[lane] = not (step.terminated | step.truncated)
-        if not self.waiting[lane]:  # No action follows, so a cut-off is valued by the one that would have.
+        if not self.waiting[lane]:  # No next action will come, so a truncated episode uses its expectation.
             future = self.explore.expected(
                 step.next_state, self.q.values[self.q.locate(lane, step.next_state)], step.next_legal
             )
@@ -87,19 +115,28 @@ class Sarsa(NamedTuple):
 
 @learner(needs=Needs(continuous_observations=True))
 class ExpectedSarsa(NamedTuple):
-    """SARSA with less noise: it moves toward the mean value of the next action rather than a sample."""
+    """SARSA with less noise: it moves toward the mean value of the next action rather than a sample.
 
-    q: Any
-    explore: Any
+    With pi the behaviour policy, exploration included:
+
+        Q(s, a) <- Q(s, a) + alpha (r + gamma sum_b pi(b | s') Q(s', b) - Q(s, a))
+
+    It is always on-policy, and has no traces.
+    """
+
+    q: ValueFunction
+    """Q: a table of shape (S, A), or a function with A outputs."""
+    explore: Explorer
 
     @classmethod
     def build(
         cls, task: Task, exploring: Exploring, stepping: Stepping, feature_options: FeatureOptions
     ) -> "ExpectedSarsa":
+        """`exploring` sets how it acts, `stepping` the step size, and `feature_options` the table or function."""
         q = value_function(task, feature_options, stepping, task.choices, exploring.optimism)
         return cls(q, exploring.rule(task, on_policy=True, feature_options=feature_options))
 
-    def act(self, lane: int, state: Any, legal: Any, rng: Stream) -> Any:
+    def act(self, lane: int, state: Encoded, legal: Legal, rng: Stream) -> Choice:
         return self.explore.choose(state, self.q.values[self.q.locate(lane, state)], legal, rng)
 
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
