@@ -45,11 +45,10 @@ class BEB(NamedTuple):
         replan: int | None = None,
         memory: float | None = None,
     ) -> "BEB":
-        """`bonus` and `power` are as in the equation, `prior_options` sets the prior, and `replan` is the steps between
-        plans.
+        """`bonus` and `power` are as in the equation, and `prior_options` sets the prior.
 
-        `exploring` adds random actions, of which there are none by default. `memory` is about how many recent visits
-        each estimate rests on, for a world that changes.
+        `replan` is the number of steps between plans. `exploring` adds random actions, of which there are none by
+        default. `memory` is about how many recent visits each estimate rests on, for a world that changes.
         """
         in_range("bonus", bonus, 0)
         in_range("power", power, 0)

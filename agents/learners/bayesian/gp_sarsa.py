@@ -43,10 +43,9 @@ class GPSarsa(NamedTuple):
         kernel_options: KernelOptions,
         keep: float = 0.8,
     ) -> "GPSarsa":
-        """`exploring` sets the policy, `feature_options` chooses phi, and `kernel_options` sets the prior and the
-        noise.
+        """`exploring` sets the policy, and `feature_options` chooses phi.
 
-        `keep` is the share of the sums that outlasts each round.
+        `kernel_options` sets the prior and the noise. `keep` is the share of the sums that outlasts each round.
         """
         in_range("keep", keep, 0.01, 1)
         q = linear_for(task, feature_options, task.choices, 100)

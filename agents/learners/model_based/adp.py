@@ -70,11 +70,11 @@ class ADP(NamedTuple):
         seek: bool = False,
         memory: float | None = None,
     ) -> "ADP":
-        """`tries` is how often an action is taken before its estimate replaces R+, and `planning` the backups for each
-        step.
+        """`tries` is how often an action is taken before its estimate replaces R+.
 
-        With `seek`, it heads for its least-visited state. `exploring` adds random actions, and its `optimism` is the
-        first R+. `memory` is about how many recent visits each estimate rests on, for a world that changes.
+        `planning` is the number of backups for each step. With `seek`, it heads for its least-visited state.
+        `exploring` adds random actions, and its `optimism` is the first R+. `memory` is about how many recent visits
+        each estimate rests on, for a world that changes.
         """
         in_range("tries", tries, 0)
         in_range("planning", planning, 0)
