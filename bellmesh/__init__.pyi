@@ -10,9 +10,9 @@ from .agents.contract import Uncertainty as Uncertainty
 from .agents.contract import ValueFunction as ValueFunction
 from .agents.contract import learner as learner
 from .agents.contract import target as target
+from .agents.functions.building import value_function as value_function
 from .agents.functions.features import FeatureOptions as FeatureOptions
-from .agents.functions.linear import value_function as value_function
-from .agents.functions.table import Stepping as Stepping
+from .agents.functions.step_size import Stepping as Stepping
 from .agents.functions.table import Table as Table
 from .agents.learners.estimates import estimate_from_q as estimate_from_q
 from .agents.learners.estimates import estimate_from_v as estimate_from_v

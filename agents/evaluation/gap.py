@@ -17,10 +17,10 @@ from bellmesh.agents.contract import (
     Uncertainty,
     checked_estimate,
 )
-from bellmesh.agents.learners.estimates import policy_of
 from bellmesh.agents.parts.counts import TARGET, Counts
 from bellmesh.agents.parts.reward_range import RewardRange
 from bellmesh.agents.planning import planner
+from bellmesh.agents.policies.from_estimate import policy_of
 from bellmesh.agents.state import Summed, part
 from bellmesh.core.arrays import Floats
 from bellmesh.core.errors import InputError

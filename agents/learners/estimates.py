@@ -2,21 +2,20 @@
 
 import dataclasses
 import functools
+from typing import cast
 
 import numpy as np
 
-from bellmesh.agents.contract import ActionTable, Estimate, Policy, Task, ValueFunction
+from bellmesh.agents.contract import Estimate, Task, ValueFunction
+from bellmesh.agents.functions.function import Function
 from bellmesh.agents.functions.linear import Linear
 from bellmesh.agents.functions.network import Network
 from bellmesh.agents.functions.outputs import outputs
 from bellmesh.agents.functions.table import Table
-from bellmesh.agents.policies.base import BasePolicy
 from bellmesh.agents.policies.function import FunctionPolicy
-from bellmesh.agents.policies.rule import RulePolicy
-from bellmesh.agents.policies.table import NO_ADVICE, TablePolicy
 from bellmesh.core.arrays import Array, Floats
 from bellmesh.core.errors import Divergence, InputError
-from bellmesh.core.spaces import Finite, indexed, require_indexed
+from bellmesh.core.spaces import Finite, indexed
 from bellmesh.envs.models.sampling import MAX_TABLE
 
 _MOST_LISTED = 2**22
@@ -59,20 +58,20 @@ def listed_states(task: Task) -> Finite | None:
     )
 
 
-def _approximator(function: ValueFunction) -> Linear | Network:
+def _approximator(function: ValueFunction) -> Function:
     if not isinstance(function, Linear | Network):
         raise InputError(
             f"An estimate needs a table or function from value_function, not {type(function).__qualname__}."
         )
-    return function
+    return cast(Function, function)  # Its decorator gives it the methods that a type checker cannot see.
 
 
-def _greatest_output(q: Linear | Network, observations: Array) -> Floats:
+def _greatest_output(q: Function, observations: Array) -> Floats:
     greatest: Floats = outputs(q, observations).max(axis=1)
     return greatest
 
 
-def _over_states(found: Estimate, function: Linear | Network, task: Task) -> Estimate:
+def _over_states(found: Estimate, function: Function, task: Task) -> Estimate:
     """Add the value of every state if the states can be listed, or the span to draw if they are vectors."""
     if not np.isfinite(function.weights).all():
         raise Divergence("The weights are no longer finite, so there is no policy to save. Try a smaller step_size.")
@@ -81,16 +80,3 @@ def _over_states(found: Estimate, function: Linear | Network, task: Task) -> Est
     if found.value_function is None or not (states := listed_states(task)):
         return found
     return dataclasses.replace(found, values=found.value_function(np.arange(states.size)))
-
-
-def policy_of(found: Estimate, task: Task) -> Policy | None:
-    """An estimate's policy, however the learner gave it. A table has no advice in the states that it lacks."""
-    observations = found.states or task.observations
-    if isinstance(found.policy, BasePolicy):
-        return found.policy
-    if found.policy is not None:
-        return RulePolicy(observations, task.actions, found.policy)
-    if found.actions is None:
-        return None
-    states, actions = (require_indexed(space, "A table of actions") for space in (observations, task.actions))
-    return TablePolicy(states, actions, ActionTable.deterministic(found.actions), NO_ADVICE)

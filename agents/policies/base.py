@@ -65,7 +65,11 @@ class BasePolicy(abc.ABC):
     @abc.abstractmethod
     def definition(self) -> object: ...
 
-    def __call__(self, observation: object, step: int = 0, legal: Iterable[object] | None = None) -> Any:
+    def __call__(
+        self, observation: object, step: int | Iterable[object] = 0, legal: Iterable[object] | None = None
+    ) -> Any:
+        if isinstance(step, Iterable):  # Most policies have no use for the step, so `legal` may take its place.
+            return self(observation, 0, step)
         advice, _ = self._asked(observation, step, legal)
         if not isinstance(advice, dict):
             return self.actions.clip(advice)
@@ -136,9 +140,7 @@ class BasePolicy(abc.ABC):
     def _asked(self, observation: object, step: int, legal: Iterable[object] | None) -> tuple[Advice, list[int]]:
         """Its advice for a caller's observation, and the indices of the legal actions if those are known."""
         if not isinstance(step, numbers.Integral) or step < 0:
-            raise InputError(
-                f"The step must be a whole number from 0, not {step!r}. Give legal actions as legal=[...]."
-            )
+            raise InputError(f"The step must be a whole number from 0, not {step!r}.")
         seen = self.observations.encode(observation, "observation")
         if legal is None:
             allowed = self.model.actions_in(int(seen)) if self.model else []

@@ -6,8 +6,8 @@ import numpy as np
 
 from bellmesh.agents import state
 from bellmesh.agents.contract import ActionTable, Chooser, StoredPolicy, Task
-from bellmesh.agents.functions.linear import Linear, from_recipe
-from bellmesh.agents.functions.network import Network
+from bellmesh.agents.functions.building import from_recipe
+from bellmesh.agents.functions.function import Function
 from bellmesh.agents.functions.outputs import outputs
 from bellmesh.agents.policies.actors import ByFunction, picker_for
 from bellmesh.agents.policies.base import BasePolicy
@@ -23,7 +23,7 @@ class FunctionPolicy(BasePolicy):
     """The recipe for the features, the function's arrays, and the user's code if the features are theirs."""
 
     @classmethod
-    def of(cls, function: Linear | Network, task: Task) -> "FunctionPolicy":
+    def of(cls, function: Function, task: Task) -> "FunctionPolicy":
         """From a learner's function, with a copy of its weights."""
         recipe, code = function.features.stated()
         arrays = {name: array.copy() for name, array in state.shared(function).items()}
@@ -41,7 +41,7 @@ class FunctionPolicy(BasePolicy):
     def definition(self) -> object:
         return tuple(self.saved)
 
-    def function(self) -> Linear | Network:
+    def function(self) -> Function:
         """A new function with its weights."""
         recipe, arrays, code = self.saved
         return state.restore(from_recipe(recipe, code, self.observations, self.actions.outputs), arrays, state.shared)

@@ -38,7 +38,7 @@ def vary(
     make: Callable[[dict[str, object]], Environment],
     options: dict[str, object],
     own: Collection[str],
-    resolve: Callable[[object], Environment],
+    resolve: Callable[[Any], Environment],
 ) -> Environment:
     """Make an environment, and apply those of `options` that ask for a variant of it.
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from bellmesh.agents import state
 from bellmesh.agents.contract import Learner, checked_estimate, rms_error
-from bellmesh.agents.loop import REGRET, REWARD, STEPS, LoopState, interact
+from bellmesh.agents.loop import REGRET, REWARD, STEPS, LoopState, attributing_faults, interact
 from bellmesh.core.arrays import Array, Floats, Ints, Seeds, apart
 from bellmesh.core.errors import BellmeshError
 from bellmesh.core.jit.kernels import holding_gil, kernel, specialised
@@ -128,7 +128,7 @@ class _Runner:
                         checked_estimate(self._learner, self.job.task), self._truth
                     )
         except Exception:
-            with self.job.blame(self._learner), session.faults(loop_state.tally):
+            with self.job.blame(self._learner), attributing_faults(session, loop_state):
                 raise
         if not self.job.agent.is_built_in:
             self.job.require_numbers(self._learner)

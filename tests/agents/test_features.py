@@ -9,8 +9,8 @@ from scipy import linalg
 import bellmesh
 from bellmesh import Box, Discrete, InputError
 from bellmesh.agents.contract import Task
+from bellmesh.agents.functions.building import function_of
 from bellmesh.agents.functions.features import FeatureOptions
-from bellmesh.agents.functions.linear import function_of
 from bellmesh.agents.functions.network import _HIDDEN_RATE
 from bellmesh.agents.functions.outputs import feature_matrix, outputs
 from bellmesh.agents.functions.step_size import FunctionStepSize
@@ -52,8 +52,8 @@ def test_each_basis_matches_its_definition():
 
 
 @kernel
-def _nudge(network, point, column, change):
-    network.nudge(network.locate(0, point), column, change)
+def _move_output(network, point, column, change):
+    network.move_output(network.locate(0, point), column, change)
 
 
 @pytest.mark.parametrize("hidden", [(5,), (4, 3)])
@@ -66,7 +66,7 @@ def test_a_networks_step_follows_its_numerical_gradient(hidden):
 
     gradient = np.array([(output(before + h) - output(before - h)) / 2e-6 for h in 1e-6 * np.eye(len(before))])
     direction = gradient * np.where(np.arange(len(before)) < len(before) - 2 * (hidden[-1] + 1), _HIDDEN_RATE, 1)
-    _nudge(network, point[0], 1, 0.01)
+    _move_output(network, point[0], 1, 0.01)
     assert network.weights - before == pytest.approx(0.01 * direction / (direction @ gradient), abs=1e-9)
 
 

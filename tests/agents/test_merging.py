@@ -5,7 +5,7 @@ import pytest
 
 import bellmesh
 from bellmesh.agents import state
-from bellmesh.agents.functions.table import StepSize
+from bellmesh.agents.functions.step_size import TableStepSize
 from bellmesh.agents.parts.counts import TARGET
 from tests.support.helpers import build, step, stream, task
 
@@ -36,7 +36,7 @@ def test_the_merge_rule_by_hand():
 def test_lumped_step_sizes_match_their_sum_and_product(before, visits):
     workers, halving = 4, 100
     sizes = halving / (halving + before / workers + np.arange(visits))
-    schedule = StepSize(halving * workers, (halving - 1) * workers, 0.0)
+    schedule = TableStepSize(halving * workers, (halving - 1) * workers, 0.0)
     assert schedule.over(before, visits, workers) == pytest.approx((sizes.sum(), 1 - np.prod(1 - sizes)), rel=2e-3)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bellmesh.agents.contract import Choice, Estimate, Explorer, Legal, Needs, Task, Transition, Uncertainty, learner
-from bellmesh.agents.functions.table import Stepping
+from bellmesh.agents.functions.step_size import Stepping
 from bellmesh.agents.learners.bayesian import credible
 from bellmesh.agents.learners.bayesian.normal_values import NormalValues
 from bellmesh.agents.parts.exploring import Exploring

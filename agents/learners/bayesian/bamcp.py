@@ -18,6 +18,7 @@ from bellmesh.agents.state import Scratch
 from bellmesh.core.arrays import Floats, Ints, signed, unsigned
 from bellmesh.core.jit.intrinsics import read
 from bellmesh.core.jit.kernels import kernel
+from bellmesh.core.options import in_range
 from bellmesh.core.streams import Stream
 
 _STATE, _DEPTH, _SIMULATION = range(3)
@@ -73,6 +74,7 @@ class BAMCP(NamedTuple):
         `width` scales the exploration term, `bonus` is that of `BEB`, and `prior_options` sets the prior. `memory` is
         about how many recent visits each estimate rests on, for a world that changes.
         """
+        in_range("bonus", bonus, 0)
         posterior, model, planner, rule = parts_for(task, prior_options, Exploring(), memory, None, 1)
         tree, pairs = Tree.of(task.choices, simulations, depth, planner.discount, width), math.prod(task.shape)
         return cls(

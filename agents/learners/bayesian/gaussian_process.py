@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bellmesh.agents.contract import Estimate, Task, Transition, Uncertainty
-from bellmesh.agents.functions.linear import Linear
+from bellmesh.agents.functions.function import Function
 from bellmesh.agents.functions.outputs import feature_matrix
 from bellmesh.agents.learners import estimates
 from bellmesh.agents.learners.bayesian import credible
@@ -67,7 +67,7 @@ class GaussianProcess(NamedTuple):
     """One over the effective horizon, which scales the default prior."""
 
     @classmethod
-    def of(cls, function: Linear, task: Task, kernel_options: KernelOptions) -> "GaussianProcess":
+    def of(cls, function: Function, task: Task, kernel_options: KernelOptions) -> "GaussianProcess":
         in_range("length", kernel_options.length, 0, MAX_REWARD)
         for name in ("prior_sd", "noise"):
             in_range(
@@ -89,7 +89,7 @@ class GaussianProcess(NamedTuple):
             max(0.01, 1 - task.objective.discount),
         )
 
-    def add(self, function: Linear, step: Transition, row: int, column: int, next_row: int, next_column: int) -> None:
+    def add(self, function: Function, step: Transition, row: int, column: int, next_row: int, next_column: int) -> None:
         """Add a step, as in `Equations.add`."""
         if function.features.scaler.is_ready():
             self.equations.add(function, step, row, column, next_row, next_column)
@@ -106,7 +106,7 @@ class GaussianProcess(NamedTuple):
         for array in (self.gram, self.ahead, self.paid_ahead, self.sums):
             array *= share
 
-    def noise(self, function: Linear) -> float:
+    def noise(self, function: Function) -> float:
         """sigma. Unless stated, it comes from the TD errors of the LSTD weights, plus one as large as a reward."""
         if self.noise_sd:
             return self.noise_sd
@@ -126,7 +126,7 @@ class GaussianProcess(NamedTuple):
         """The root mean square of the rewards, or 1 while all have been 0."""
         return float(np.sqrt(self.sums[1] / self.sums[0])) if self.sums[1] else 1.0
 
-    def posterior(self, function: Linear) -> tuple[Floats, Floats]:
+    def posterior(self, function: Function) -> tuple[Floats, Floats]:
         """The weights' mean, and a matrix whose product with its transpose is their covariance."""
         from scipy import linalg
 
@@ -151,16 +151,16 @@ class GaussianProcess(NamedTuple):
         mean = factor @ (factor.T @ (design.T @ seen[:, -1]))
         return (scale * mean, scale * factor) if root is None else (scale * root @ mean, scale * root @ factor)
 
-    def solve(self, function: Linear) -> None:
+    def solve(self, function: Function) -> None:
         """Set the function's weights to the posterior mean."""
         set_weights(function, self.posterior(function)[0])
 
-    def estimate(self, found: Estimate, function: Linear) -> Estimate:
+    def estimate(self, found: Estimate, function: Function) -> Estimate:
         """As `Equations.estimate`, except that with correlated states the unvisited ones keep their values."""
         kept = self.equations.estimate(found, function)
         return dataclasses.replace(kept, values=found.values) if len(self.correlation) and found.q is None else kept
 
-    def uncertainty(self, function: Linear, task: Task) -> Uncertainty | None:
+    def uncertainty(self, function: Function, task: Task) -> Uncertainty | None:
         """The credible intervals of the states' values, or None if the states cannot be listed."""
         if not (states := estimates.listed_states(task)):
             return None

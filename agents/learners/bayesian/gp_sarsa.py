@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from bellmesh.agents.contract import Choice, Estimate, Explorer, Legal, Task, Transition, Uncertainty, learner
 from bellmesh.agents.functions.features import FeatureOptions
-from bellmesh.agents.functions.linear import Linear
+from bellmesh.agents.functions.function import Function
 from bellmesh.agents.learners import estimates
 from bellmesh.agents.learners.bayesian.gaussian_process import GaussianProcess, KernelOptions
 from bellmesh.agents.learners.least_squares.equations import linear_for
@@ -29,7 +29,7 @@ class GPSarsa(NamedTuple):
     sums made under earlier policies fade: they are multiplied by `keep` after each round.
     """
 
-    q: Linear
+    q: Function
     process: GaussianProcess
     explore: Explorer
     keep: float

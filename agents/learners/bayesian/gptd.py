@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from bellmesh.agents.contract import Chooser, Task, Uncertainty, learner
 from bellmesh.agents.functions.features import FeatureOptions
-from bellmesh.agents.functions.linear import Linear
+from bellmesh.agents.functions.function import Function
 from bellmesh.agents.learners.bayesian.gaussian_process import GaussianProcess, KernelOptions
 from bellmesh.agents.learners.least_squares.equations import linear_for
 from bellmesh.agents.learners.least_squares.lstd import PASSIVE, Evaluating
@@ -26,7 +26,7 @@ class GPTD(NamedTuple):
 
     policy: Chooser
     """The policy that it follows and evaluates."""
-    v: Linear
+    v: Function
     equations: GaussianProcess
 
     @classmethod

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bellmesh.agents.contract import Task, Transition
-from bellmesh.agents.functions.table import Stepping, Table
-from bellmesh.agents.parts.budget import RewardRange
+from bellmesh.agents.functions.step_size import Stepping
+from bellmesh.agents.functions.table import Table
+from bellmesh.agents.parts.reward_range import RewardRange
 from bellmesh.agents.state import part
 from bellmesh.core.arrays import Floats
 from bellmesh.core.jit.kernels import kernel

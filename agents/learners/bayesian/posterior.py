@@ -9,8 +9,8 @@ import numpy as np
 from bellmesh.agents.contract import Task, Transition
 from bellmesh.agents.learners.bayesian.prior import PriorModel, PriorOptions
 from bellmesh.agents.learners.bayesian.sampled_model import SampledModel
-from bellmesh.agents.parts.budget import RewardRange
 from bellmesh.agents.parts.counts import NONE, SAME_PAIR, TARGET, Counts
+from bellmesh.agents.parts.reward_range import RewardRange
 from bellmesh.agents.state import Derived, Kept, Scratch, part
 from bellmesh.core.arrays import Arrays, Seeds, under
 from bellmesh.core.jit.kernels import kernel

@@ -6,8 +6,9 @@ import numpy as np
 
 from bellmesh.agents.contract import Estimate, Task, Transition
 from bellmesh.agents.functions.bases import OneHot
+from bellmesh.agents.functions.building import function_of
 from bellmesh.agents.functions.features import FeatureOptions
-from bellmesh.agents.functions.linear import Linear, function_of
+from bellmesh.agents.functions.function import Function
 from bellmesh.agents.functions.step_size import FunctionStepSize
 from bellmesh.agents.state import Summed, part
 from bellmesh.core.arrays import Floats, unsigned
@@ -38,11 +39,11 @@ class Equations(NamedTuple):
     """The sum of each feature's square, of shape (W,). For a table that is the number of visits."""
 
     @classmethod
-    def of(cls, function: Linear) -> "Equations":
+    def of(cls, function: Function) -> "Equations":
         size = len(function.weights)
         return cls(np.zeros((size, size)), np.zeros(size), np.zeros(size))
 
-    def add(self, function: Linear, step: Transition, row: int, column: int, next_row: int, next_column: int) -> None:
+    def add(self, function: Function, step: Transition, row: int, column: int, next_row: int, next_column: int) -> None:
         """Add a step. phi is the features in `row` for the output `column`, and phi' likewise.
 
         Steps are left out until the features' input scale is fixed, since the features change meaning until then.
@@ -56,7 +57,7 @@ class Equations(NamedTuple):
             for i in range(len(index)):
                 self.activity[column * function.features.size + index[i]] += value[i] ** 2
 
-    def solve(self, function: Linear, ridge: float = _RIDGE) -> None:
+    def solve(self, function: Function, ridge: float = _RIDGE) -> None:
         """Set the function's weights to the solution. Those of features that were never active are 0.
 
         Each diagonal entry is first raised by `ridge` times about its feature's activity, in case A is singular.
@@ -77,7 +78,7 @@ class Equations(NamedTuple):
         for array in (self.matrix, self.vector, self.activity):
             array *= share
 
-    def estimate(self, found: Estimate, function: Linear) -> Estimate:
+    def estimate(self, found: Estimate, function: Function) -> Estimate:
         """The estimate `found`, without the entries of a table that were never visited."""
         if not is_table(function):
             return found
@@ -88,7 +89,7 @@ class Equations(NamedTuple):
         return Estimate.passive(found.values, visits)
 
 
-def linear_for(task: Task, feature_options: FeatureOptions, columns: int, budget: int) -> Linear:
+def linear_for(task: Task, feature_options: FeatureOptions, columns: int, budget: int) -> Function:
     """A linear function with `columns` outputs. For vectors the default is a Fourier basis of about `budget` terms."""
     usual = "fourier" if 2**task.observations.dimensions <= budget else "linear"
     features = feature_options.build(task.observations, task.lanes, usual, budget)
@@ -97,24 +98,22 @@ def linear_for(task: Task, feature_options: FeatureOptions, columns: int, budget
             f"Least squares needs linear features, with at most {MOST_WEIGHTS:,} weights; these have "
             f"{features.size * columns:,}. Lower the resolution, or use features=linear, or a learner such as sarsa."
         )
-    function = function_of(features, columns, FunctionStepSize.fixed(task), task.seed)
-    assert isinstance(function, Linear)
-    return function
+    return function_of(features, columns, FunctionStepSize.fixed(task), task.seed)
 
 
-def is_table(function: Linear) -> bool:
+def is_table(function: Function) -> bool:
     """Whether the function has one feature for each state."""
     return isinstance(function.features.basis, OneHot)
 
 
-def set_weights(function: Linear, by_column: Floats) -> None:
+def set_weights(function: Function, by_column: Floats) -> None:
     """Set the weights from a vector in the layout of `Equations`."""
     function.weights[:] = by_column.reshape(-1, function.features.size).T.ravel()
 
 
 @kernel(fastmath=True)
 def add_outer(
-    matrix: Floats, function: Linear, row: int, column: int, other: int, other_column: int, scale: float
+    matrix: Floats, function: Function, row: int, column: int, other: int, other_column: int, scale: float
 ) -> None:
     """matrix += scale phi psi^T, where phi is given by `row` and `column`, and psi by `other` and `other_column`."""
     features = function.features
@@ -124,7 +123,7 @@ def add_outer(
 
 
 @kernel(fastmath=True)
-def add_scaled(vector: Floats, function: Linear, row: int, column: int, scale: float) -> None:
+def add_scaled(vector: Floats, function: Function, row: int, column: int, scale: float) -> None:
     """vector += scale phi, where phi is the features in `row` for the output `column`."""
     index, value, size = function.features.active[row], function.features.value[row], function.features.size
     block = vector[column * size : (column + 1) * size]

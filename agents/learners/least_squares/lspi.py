@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from bellmesh.agents.contract import Choice, Estimate, Explorer, Legal, Needs, Task, Transition, learner
 from bellmesh.agents.functions.features import FeatureOptions
-from bellmesh.agents.functions.linear import Linear
+from bellmesh.agents.functions.function import Function
 from bellmesh.agents.learners import estimates
 from bellmesh.agents.learners.least_squares.equations import Equations, linear_for
 from bellmesh.agents.parts.exploring import Exploring
@@ -31,7 +31,7 @@ class LSPI(NamedTuple):
     after each round's one solve.
     """
 
-    q: Linear
+    q: Function
     equations: Equations
     explore: Explorer
     keep: float

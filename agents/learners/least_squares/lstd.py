@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 from bellmesh.agents.contract import Choice, Chooser, Estimate, Legal, Needs, Task, Transition, learner
 from bellmesh.agents.functions.features import FeatureOptions
-from bellmesh.agents.functions.linear import Linear
+from bellmesh.agents.functions.function import Function
 from bellmesh.agents.learners import estimates
 from bellmesh.agents.learners.least_squares.equations import Equations, linear_for
 from bellmesh.agents.state.roles import replaced
@@ -16,19 +16,19 @@ class LinearSolver(Protocol):
     """Sums over steps from which a linear function's weights can be found. `Equations` describes the methods."""
 
     def add(
-        self, function: Linear, step: Transition, row: int, column: int, next_row: int, next_column: int
+        self, function: Function, step: Transition, row: int, column: int, next_row: int, next_column: int
     ) -> None: ...
 
-    def solve(self, function: Linear) -> None: ...
+    def solve(self, function: Function) -> None: ...
 
-    def estimate(self, found: Estimate, function: Linear) -> Estimate: ...
+    def estimate(self, found: Estimate, function: Function) -> Estimate: ...
 
 
 class Evaluating:
     """The methods that LSTD and GPTD share: follow a policy, add up its steps, and solve when a result is wanted."""
 
     policy: Chooser
-    v: Linear
+    v: Function
     equations: LinearSolver
 
     def act(self, lane: int, state: Encoded, legal: Legal, rng: Stream) -> Choice:
@@ -62,7 +62,7 @@ class LSTD(NamedTuple):
 
     policy: Chooser
     """The policy that it follows and evaluates."""
-    v: Linear
+    v: Function
     equations: Equations
 
     @classmethod

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bellmesh.agents.contract import Choice, Estimate, Explorer, Legal, Needs, Task, Transition, learner
-from bellmesh.agents.parts.budget import Budget, RewardRange
+from bellmesh.agents.parts.budget import Budget
 from bellmesh.agents.parts.counts import Counts
 from bellmesh.agents.parts.exploring import Exploring
+from bellmesh.agents.parts.reward_range import RewardRange
 from bellmesh.agents.state import Derived, Kept
 from bellmesh.core.errors import InputError
 from bellmesh.core.jit.kernels import kernel

@@ -6,7 +6,8 @@ import numpy as np
 
 from bellmesh.agents.contract import Choice, Estimate, Legal, Needs, Task, Transition, learner
 from bellmesh.agents.functions.features import FeatureOptions
-from bellmesh.agents.functions.table import Stepping, Table
+from bellmesh.agents.functions.step_size import Stepping
+from bellmesh.agents.functions.table import Table
 from bellmesh.agents.learners.passive.td import TD
 from bellmesh.agents.state import Added, Kept
 from bellmesh.core.jit.intrinsics import read

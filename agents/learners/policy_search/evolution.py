@@ -19,9 +19,9 @@ from bellmesh.agents.contract import (
     TunableRule,
     learner,
 )
+from bellmesh.agents.functions.building import function_of
 from bellmesh.agents.functions.features import FeatureOptions
-from bellmesh.agents.functions.linear import Linear, function_of
-from bellmesh.agents.functions.network import Network
+from bellmesh.agents.functions.function import Function
 from bellmesh.agents.functions.step_size import FunctionStepSize
 from bellmesh.agents.learners import estimates
 from bellmesh.agents.learners.policy_search.strategies import Strategy
@@ -51,7 +51,7 @@ _NEEDS = Needs(
 class _FunctionWeights(NamedTuple):
     """Policies whose parameters are the weights of a function, which gives the action or a preference for each."""
 
-    function: Linear | Network
+    function: Function
     picker: Argmax | Actuator
 
     def is_ready(self) -> bool:

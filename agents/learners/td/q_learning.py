@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bellmesh.agents.contract import Choice, Estimate, Explorer, Legal, Needs, Task, Transition, ValueFunction, learner
+from bellmesh.agents.functions.building import value_function
 from bellmesh.agents.functions.features import FeatureOptions
-from bellmesh.agents.functions.linear import value_function
-from bellmesh.agents.functions.table import Stepping, Table
+from bellmesh.agents.functions.step_size import Stepping
+from bellmesh.agents.functions.table import Table
 from bellmesh.agents.learners import estimates
 from bellmesh.agents.parts.exploring import Exploring
 from bellmesh.agents.parts.selection import best_action, best_value

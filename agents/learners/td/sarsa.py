@@ -16,9 +16,9 @@ from bellmesh.agents.contract import (
     ValueFunction,
     learner,
 )
+from bellmesh.agents.functions.building import value_function
 from bellmesh.agents.functions.features import FeatureOptions
-from bellmesh.agents.functions.linear import value_function
-from bellmesh.agents.functions.table import Stepping
+from bellmesh.agents.functions.step_size import Stepping
 from bellmesh.agents.functions.traces import traces_for
 from bellmesh.agents.learners import estimates
 from bellmesh.agents.parts.exploring import Exploring
