@@ -127,7 +127,7 @@ class Agent:
                 found[key] = read_model(Path(value).expanduser())
         return Agent(self.name, self.code, found | option_tools.checked(_shared, shared, self.name))
 
-    @property
+    @functools.cached_property
     def shared_options(self) -> tuple[str, ...]:
         """The options that it has without declaring them: see `_shared`."""
         needs, declared = self.cls.needs, option_tools.parameters(self.cls.build, 1)
@@ -138,7 +138,7 @@ class Agent:
     def is_built_in(self) -> bool:
         return self.name in _HOMES
 
-    @property
+    @functools.cached_property
     def features(self) -> str | Code | None:
         """The features that it has been given, if it takes `FeatureOptions`."""
         own = option_tools.parameters(self.cls.build, 1).get("features")
@@ -262,8 +262,11 @@ def _require_numbers(found: Estimate, name: str) -> None:
     """NaN is how an estimate says that a state was never visited, so it must not hide values that have diverged."""
     if found.values is None:
         return
-    is_lost = np.isinf(found.values) | (np.isnan(found.values) & (found.visits is not None and found.visits > 0))
-    if is_lost.any() or (found.visits is None and np.isnan(found.values).all()):
+    if found.visits is None:
+        has_diverged = (found.values == np.inf).any() or not np.isfinite(found.values).any()
+    else:
+        has_diverged = not np.isfinite(found.values[found.visits > 0]).all()
+    if has_diverged:
         raise Divergence(f"The values of {name} are NaN or infinite in states that it has visited.")
 
 

@@ -32,6 +32,8 @@ _OPEN, _CUT_OFF, _ENDED, _UNENDED, _SHORTEST = range(5)
 
 @dataclass(frozen=True)
 class Returns:
+    """The return of each episode, and how far those can be trusted."""
+
     values: Floats
     cut_off: int
     """How many episodes the environment itself cut off."""
@@ -45,12 +47,13 @@ class Rollouts(NamedTuple):
     sums: Floats
     cut_off: int
     unended: int
+    """How many were still going when they had been followed for long enough."""
     largest: float
     """The largest size of a reward."""
 
 
 class Stopped(Exception):
-    """An episode that had to be whole was not."""
+    """An episode stopped early, where the long-run average needed it to go on."""
 
     def __init__(self, steps: int, terminated: bool) -> None:
         super().__init__(steps, terminated)
@@ -67,6 +70,7 @@ class _Scorer(NamedTuple):
     marks: Ints
     """For each lane, the steps at which each stretch but the first begins."""
     weight: Floats
+    """The product of each lane's discounts so far, or -1 once its first episode is over."""
     age: Ints
     counts: Ints
     largest: Floats
@@ -105,7 +109,7 @@ class _Scorer(NamedTuple):
 def simulate(
     env: Environment, policy: Policy, objective: Objective, episodes: int, seed: int, on_progress: Callable[[int], None]
 ) -> Returns:
-    """For any objective but the average, which is in `long_run`."""
+    """The returns of that many episodes, for any objective but the average, which is in `long_run`."""
     policy.require_objective(objective)
     wanted = objective.horizon or LONGEST_EPISODE
     if objective.kind == "discounted":

@@ -28,6 +28,7 @@ class Progress:
 
     learner: Learner
     own: list[Arrays | None]
+    """What belongs to each worker: its kept arrays, its loop and its lanes. None before its first round."""
     curve: list[dict[str, float]] = field(default_factory=list)
     """The running totals after each round."""
 
@@ -40,9 +41,11 @@ class Progress:
         return self.curve[-1]["seconds"] if self.curve else 0.0
 
     def columns(self) -> Arrays:
+        """The curve as an array for each total."""
         return {name: np.array([row[name] for row in self.curve]) for name in (self.curve or [{}])[0]}
 
     def arrays(self) -> Arrays:
+        """The contents of a checkpoint."""
         found = prefixed("shared.", state.shared(self.learner)) | prefixed("curve.", self.columns())
         for index, own in enumerate(self.own):
             found |= prefixed(f"worker{index}.", own or {})
@@ -75,6 +78,8 @@ def curve_in(arrays: Arrays) -> Arrays:
 
 
 class Coordinator:
+    """Runs a job's rounds on a group of workers, keeps `progress` up to date, and has `save` write checkpoints."""
+
     def __init__(
         self, job: Job, group: WorkerGroup, progress: Progress, save: Callable[[Arrays], None] | None = None
     ) -> None:
@@ -104,6 +109,7 @@ class Coordinator:
                     break
 
     def _round(self, quotas: list[int], interruption: Interruption, checkpoints: Checkpoints) -> None:
+        """Have each worker take its quota of steps, and merge what they learned."""
         poll = functools.partial(interruption.pass_to, self._group.stop)
         progress = self.progress
         shared = state.shared(progress.learner)
@@ -132,6 +138,7 @@ class Coordinator:
             raise error
 
     def _merged(self, learner: Learner, changes: list[Arrays]) -> Learner:
+        """The learner after a round. A lone worker's change is its whole state."""
         is_alone = self._job.task.workers == 1
         learner = state.load(learner, changes[0]) if is_alone else state.merge(learner, changes)
         with blaming(self._job.agent.name):
