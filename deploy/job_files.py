@@ -10,15 +10,14 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from bellmesh.agents.policies.stored import FILE as CONTROLLER
-from bellmesh.cli.options import read_job
 from bellmesh.core.archives import RESULT, SETTINGS, read_arrays
 from bellmesh.core.errors import InputError
 from bellmesh.core.files import read_bytes
 from bellmesh.core.user_code.loading import UserCode, is_reference
 from bellmesh.envs.builtin import NAMES as BUILT_IN
+from bellmesh.options.job_file import read_job
 from bellmesh.server.runs.folder import POLICY
 
 JOB = "bellmesh-job.toml"
@@ -51,7 +50,7 @@ def files_of(job_file: Path, more: Sequence[str], in_image: Sequence[str]) -> di
     return files
 
 
-def _named(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _named(job: dict[str, object]) -> Iterator[tuple[str, str]]:
     """Each key of the job that names a file or a folder, with that name."""
     for key, text in _texts(job):
         if key == "env":
@@ -68,7 +67,7 @@ def _named(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
             yield key, text
 
 
-def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+def _texts(value: object, key: str = "") -> Iterator[tuple[str, str]]:
     """Every string in tables and lists of any depth, with its dotted key."""
     if isinstance(value, dict):
         for inner, item in value.items():
@@ -85,7 +84,7 @@ def _is_elsewhere(text: str) -> bool:
 
 
 def _looks_like_path(text: str) -> bool:
-    """Only a user's own code knows what its options mean, so this errs on the side of a refusal here."""
+    """Whether an option's value may name a file. Only a user's own code knows, so this errs on the side of yes."""
     has_form = re.search(r"^(~|\.{0,2}/)|\.[A-Za-z]\w{0,7}$", text) is not None
     return has_form or is_reference(text) or os.path.lexists(text) or os.path.isdir(os.path.dirname(text))
 
@@ -95,6 +94,7 @@ def _path_of(name: str) -> Path:
 
 
 def _contents(key: str, name: str) -> Iterator[tuple[Path, bytes]]:
+    """The path and the bytes of each file that must be sent for one entry of the job."""
     path = _path_of(name)
     if path.is_absolute() or str(path).startswith(("~", "..")) or ".." in path.parts:
         raise InputError("It must be named by a path within the current folder.")
@@ -121,7 +121,7 @@ def _contents(key: str, name: str) -> Iterator[tuple[Path, bytes]]:
 
 
 def _policy_files(folder: Path) -> list[Path]:
-    """A run's checkpoints are large, and no part of its policy."""
+    """The files of a run that its policy needs. Its checkpoints are large, and no part of that."""
     if not any((folder / name).is_file() for name in (POLICY, CONTROLLER)):
         raise InputError(f"The folder has neither {POLICY} nor {CONTROLLER}.")
     names = [SETTINGS, POLICY, CONTROLLER]
@@ -145,8 +145,8 @@ def _within(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
             yield from _within(child, (*above, path.resolve()))
 
 
-def _recipe(controller: Path) -> dict[str, Any]:
-    """It is only read. Loading the policy would run any code that it names."""
+def _recipe(controller: Path) -> dict[str, object]:
+    """The recipe in a stored policy. The policy itself is not loaded, since that would run any code that it names."""
     stored = read_arrays(controller) or {}
     try:
         return dict(json.loads(stored["recipe"].tobytes()))

@@ -20,11 +20,11 @@ from typing import Any, TypeVar
 
 from job_files import JOB, files_of
 
-from bellmesh.cli.options import CLUSTER_COMMANDS, read_job
 from bellmesh.core.archives import RESULT
-from bellmesh.core.errors import BellmeshError, InputError, unknown
+from bellmesh.core.errors import BellmeshError, InputError
 from bellmesh.core.files import replacing
 from bellmesh.core.terminal import escaped
+from bellmesh.options.job_file import cluster_command, read_job
 from bellmesh.server.cluster.ray_cluster import QUIET
 
 T = TypeVar("T")
@@ -42,6 +42,7 @@ NO_SUCH_THING = r"\(NotFound\)|array index out of bounds"
 
 
 def manifests(name: str, files: dict[str, bytes], folder: str, given: argparse.Namespace) -> list[dict[str, Any]]:
+    """The ConfigMap that holds the job's files, and the RayJob that runs it."""
     keys = {path: f"file-{index}" for index, path in enumerate(files)}
 
     def pod(cpus: int, is_head: bool) -> dict[str, Any]:
@@ -168,13 +169,13 @@ def fetch(status: dict[str, Any], folder: str, out: Path, given: argparse.Namesp
             raise BellmeshError(f"Cannot write the results to {out}: {error.strerror}.") from None
 
 
-def holds_result(run: Path, shard: Any) -> bool:
-    """A shard of a comparison has a folder of its own."""
+def holds_result(run: Path, shard: object) -> bool:
+    """Whether a copied folder has its result. A shard of a comparison has a folder of its own."""
     try:
         if shard is not None:
             from bellmesh.results.comparison import shard_name
 
-            run /= shard_name(*map(int, shard.split("/")))
+            run /= shard_name(*map(int, str(shard).split("/")))
         return isinstance(json.loads((run / RESULT).read_bytes()), dict)
     except (OSError, ValueError):
         return False
@@ -197,7 +198,10 @@ def follow(name: str, folder: str, out: Path, given: argparse.Namespace) -> int:
 
 
 def run(name: str, objects: str, folder: str, out: Path, given: argparse.Namespace) -> int:
-    """The job is deleted once its outcome is here, if it could not be made, or if the user interrupts. Never else."""
+    """Create the job and follow it, and return its exit status.
+
+    It is deleted only once its outcome is here, if it could not be made, or if the user interrupts.
+    """
     deletion = "delete", f"rayjob/{name}", f"configmap/{name}", "--ignore-not-found"
 
     def delete() -> None:
@@ -229,13 +233,13 @@ def run(name: str, objects: str, folder: str, out: Path, given: argparse.Namespa
     return status
 
 
-def check(job: dict[str, Any], given: argparse.Namespace) -> None:
+def check(job: dict[str, object], given: argparse.Namespace) -> None:
+    """Refuse bad options, and a job that cannot run here, before anything is made on the cluster."""
     if min(given.nodes, given.cpus) < 1:
         raise InputError("--nodes and --cpus must be at least 1.")
     if not given.patience >= 0:
         raise InputError("--patience must be at least 0.")
-    if (command := str(job.get("command", "train"))) not in CLUSTER_COMMANDS:
-        raise unknown(f"command in {given.job.name}:", command, CLUSTER_COMMANDS)
+    cluster_command(job, given.job)
     if "address" in job:
         raise InputError(f"{given.job.name} has an address, but this launcher makes a Ray cluster for the job.")
 

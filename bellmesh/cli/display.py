@@ -5,25 +5,26 @@ import math
 import sys
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from bellmesh.core.errors import some
 from bellmesh.core.terminal import escaped
 from bellmesh.results.text import comparison_rows, interval_text, number, plural, rounded_up
 
 if TYPE_CHECKING:
-    from bellmesh.commands.belief import Belief
-    from bellmesh.commands.check import Checkup
-    from bellmesh.commands.evaluate import Evaluation
-    from bellmesh.commands.fit import Fit
-    from bellmesh.commands.infer_reward import Inference
-    from bellmesh.commands.solve import POMDPSolution, Solution
+    from bellmesh.commands.catalogue import Entry
     from bellmesh.core.intervals import Interval
     from bellmesh.core.spaces import Space
     from bellmesh.reports.page import Report
     from bellmesh.results.base import Result
+    from bellmesh.results.belief import Belief
+    from bellmesh.results.checkup import Checkup
     from bellmesh.results.comparison import Comparison
+    from bellmesh.results.evaluation import Evaluation
+    from bellmesh.results.fit import Fit
+    from bellmesh.results.inference import Inference
     from bellmesh.results.run import Run
+    from bellmesh.results.solution import POMDPSolution, Solution
     from bellmesh.results.tables import Tables
 
 _ARROWS = {"up": "↑", "right": "→", "down": "↓", "left": "←"}
@@ -31,9 +32,11 @@ _MOST_ROWS = 25
 _LARGEST_GRID = 14
 
 
-def solution_text(solution: "Solution") -> str:
-    if hasattr(solution, "lower"):
-        return bounds_text(solution)  # type: ignore[arg-type]
+def solution_text(solution: "Solution | POMDPSolution") -> str:
+    from bellmesh.results.solution import POMDPSolution
+
+    if isinstance(solution, POMDPSolution):
+        return bounds_text(solution)
     what = "Average per step" if solution.gain is not None else f"Optimal {worth(solution)} from the start"
     bound = rounded_up(solution.error_bound)
     verdict = "" if solution.converged else " Not converged: the tolerance was missed."
@@ -152,6 +155,7 @@ def inference_text(found: "Inference") -> str:
 
 
 def _more(states: int) -> str:
+    """The line that says how many states were left out, if any were."""
     return f"\n... and {states - _MOST_ROWS:,} more states: use --out or --json." * (states > _MOST_ROWS)
 
 
@@ -171,6 +175,7 @@ def comparison_text(comparison: "Comparison") -> str:
 
 
 def verdict_text(difference: "Interval", costs: bool) -> str:
+    """Whether the interval of a difference shows either policy to be better."""
     if difference.low <= 0 <= difference.high:
         return "Neither policy is shown to be better."
     return f"The policy is {'better' if (difference.mean < 0) == costs else 'worse'} than the other."
@@ -186,7 +191,7 @@ def checkup_text(checkup: "Checkup") -> str:
     return f"{checkup.environment}\n\n{aligned(rows, left=(0, 1, 2))}"
 
 
-def catalogue_text(catalogue: dict[str, dict[str, Any]]) -> str:
+def catalogue_text(catalogue: dict[str, dict[str, "Entry"]]) -> str:
     lines = []
     for heading, entries in catalogue.items():
         lines.append(f"{heading.capitalize()} (set options with -{heading[0]} KEY=VALUE)")
@@ -198,6 +203,7 @@ def catalogue_text(catalogue: dict[str, dict[str, Any]]) -> str:
 
 
 def tables_text(result: "Tables") -> str:
+    """The values and actions: drawn on the model's grid if it has a small one, and otherwise the first rows."""
     states = result.rows
     first = result.actions if result.actions is None or result.actions.ndim == 1 else result.actions[0]
 
@@ -239,10 +245,12 @@ def state_heading(space: "Space", usual: str = "state") -> str:
 
 
 def paragraphs(result: "Result", *parts: str) -> str:
+    """A result's heading, then `parts`, then its notes."""
     return "\n\n".join([f"{escaped(result.environment)}: {result.objective}", *parts, *map(escaped, result.notes)])
 
 
 def aligned(rows: Sequence[Sequence[str]], left: tuple[int, ...] = ()) -> str:
+    """The rows as a table. Columns are set to the right, except those in `left`."""
     rows = [list(map(escaped, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     padded = ([(cell.ljust if i in left else cell.rjust)(widths[i]) for i, cell in enumerate(row)] for row in rows)
@@ -250,6 +258,7 @@ def aligned(rows: Sequence[Sequence[str]], left: tuple[int, ...] = ()) -> str:
 
 
 def worth(result: "Result") -> str:
+    """What the result's numbers are called."""
     return "cost" if result.costs else "value"
 
 

@@ -1,143 +1,132 @@
-"""The options that several commands share, and job files, which hold the same options."""
+"""From a command's declared options to Typer's parameters, and from what was typed back to Python's keywords."""
 
 import decimal
-import re
-import tomllib
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
-from typer import Argument, Option
 
 from bellmesh.core.errors import InputError, unknown
-from bellmesh.core.files import read_bytes
 from bellmesh.core.options import parse_pairs
+from bellmesh.options.declaration import REQUIRED, Declared, Options, declared
+from bellmesh.options.job_file import flattened, read_job
 
-POLICY_HELP = "A run folder, a CSV file, FILE.py:function, optimal or uniform."
-CLUSTER_COMMANDS = ("train", "compare", "infer-reward")
-_TABLES = ("env_options", "agent_options")
-_MOST_JOB_BYTES, _DEEPEST = 2**22, 32
-_DEEP_KEY = re.compile(rb"""^[ \t\[]*+(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){100}""", re.MULTILINE)
+_METAVARS: dict[object, str] = {(int,): "<int>", (float,): "<float>"}
 
 
-def count(text: str) -> int:
-    """A whole number, which may be written 2e7, 20_000_000 or 20,000,000."""
+class Invocation(NamedTuple):
+    """What a command line asks of its command."""
+
+    keywords: dict[str, Any]
+    """The options as the Python function takes them. It is the one that checks them."""
+    json: bool
+    extra: list[str]
+    """The words that the command does not know, if it passes them on."""
+
+
+class Command(NamedTuple):
+    """One command of the command line."""
+
+    options: type[Options]
+    run: Callable[[Invocation], object]
+    has_json: bool = True
+    has_job_file: bool = True
+    passes_on: bool = False
+    """Options that it does not know are kept for it, and not refused."""
+
+    def add_to(self, app: typer.Typer, with_options: bool) -> None:
+        """Register it. Without its options, which take time to build, it can only be listed."""
+        known = {name: one for name, one in declared(self.options).items() if not one.option.python_only}
+
+        def invoke(context: typer.Context, **_: object) -> None:
+            self.run(Invocation(_keywords(known, context), context.params.get("json", False), context.args))
+
+        def load_job(context: typer.Context, path: Path | None) -> None:
+            if path is not None:
+                _load_job(known, context, path)
+
+        parameters = [_keyword("context", typer.Context, REQUIRED)]
+        if with_options:
+            parameters += map(_parameter, known.values())
+            if self.has_job_file:
+                config = typer.Option(
+                    metavar="JOB.toml", help="A file of these options.", callback=load_job, is_eager=True
+                )
+                parameters.append(_keyword("config", Annotated[Path | None, config], None))
+            if self.has_json:
+                json = typer.Option("--json", help="Print one JSON object.")
+                parameters.append(_keyword("json", Annotated[bool, json], False))
+        vars(invoke)["__signature__"] = inspect.Signature(parameters)
+        invoke.__annotations__ = {one.name: one.annotation for one in parameters}
+        settings = dict.fromkeys(("allow_extra_args", "ignore_unknown_options"), self.passes_on)
+        app.command(self.options.command, help=self.options.__doc__, context_settings=settings)(invoke)
+
+
+def _parameter(one: Declared) -> inspect.Parameter:
+    """The parameter that Typer reads an option into. All but a flag are read as text, and checked later."""
+    option, is_flag, is_list = one.option, one.kinds == (bool,), one.is_table or one.option.repeated
+    metavar = option.metavar or _METAVARS.get(one.kinds)
+    about = (
+        typer.Argument(metavar=metavar, help=option.help)
+        if option.argument
+        else typer.Option(*option.flags or [one.flag], metavar=metavar, help=option.help)
+    )
+    kind = bool if is_flag else list[str] if is_list else Path if Path in one.kinds else str
+    is_shown = one.default is REQUIRED or isinstance(one.default, str | int | float)
+    return _keyword(one.name, Annotated[kind, about], one.default if is_shown else None)
+
+
+def _keyword(name: str, annotation: object, default: object) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _keywords(known: dict[str, Declared], context: typer.Context) -> dict[str, object]:
+    keywords: dict[str, object] = {}
+    for name, one in known.items():
+        value = context.params[name]
+        if one.is_table:
+            keywords[name] = flattened(context.meta.get("tables", {}).get(name, {})) | parse_pairs(value)
+        elif value is not None and value != ():
+            keywords[name] = _number(str(value), one.kinds == (int,)) if one.kinds in ((int,), (float,)) else value
+    return keywords
+
+
+def _number(text: str, whole: bool) -> object:
+    """The number that was typed. A whole one may be written 2e7, 20_000_000 or 20,000,000.
+
+    Text that is no number is returned as it is, so that it is refused in the same words as in Python.
+    """
+    groups = text.split(",")
     try:
-        groups = str(text).split(",")
-        value = decimal.Decimal("".join(groups) if all(len(group) == 3 for group in groups[1:]) else "?")
-        if value.adjusted() < 30 and value == int(value):
-            return int(value)
+        if whole and all(len(group) == 3 for group in groups[1:]):
+            exact = decimal.Decimal("".join(groups))
+            if exact.adjusted() < 300 and exact == int(exact):
+                return int(exact)
     except (ArithmeticError, ValueError):
-        pass
-    raise typer.BadParameter(f"{text!r} is not a whole number.")
-
-
-def read_job(path: Path) -> dict[str, Any]:
-    if len(data := read_bytes(path, _MOST_JOB_BYTES + 1)) > _MOST_JOB_BYTES:
-        raise InputError(f"{path} is past the limit of {_MOST_JOB_BYTES:,} bytes for a job file.")
-    too_deep = InputError(f"{path} nests its lists or tables past the limit of {_DEEPEST} deep.")
-    if _DEEP_KEY.search(data):  # The reader's time for a dotted key grows with the square of its length.
-        raise too_deep
+        pass  # It may still be a float, such as nan.
     try:
-        job = tomllib.loads(data.decode("utf-8-sig"))
-    except ValueError as error:
-        raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from None
-    except RecursionError:
-        raise too_deep from None
-    level: list[Any] = [job]
-    for _ in range(_DEEPEST + 1):
-        level = [
-            inner
-            for one in level
-            if isinstance(one, dict | list)
-            for inner in (one.values() if isinstance(one, dict) else one)
-        ]
-    if level:
-        raise too_deep
-    return {"from_" if key == "from" else key.replace("-", "_"): value for key, value in job.items()}
+        return float(text)
+    except ValueError:
+        return text
 
 
-def _load_job(context: typer.Context, path: Path | None) -> None:
+def _load_job(known: dict[str, Declared], context: typer.Context, path: Path) -> None:
     """Make a job file's entries the defaults, so that the command line overrides them."""
-    if path is None:
-        return
     job = read_job(path)
     if (command := job.pop("command", context.command.name)) != context.command.name:
         raise InputError(f"{path.name} is a job for `{command}`, not for `{context.command.name}`.")
-    known = {parameter.name: parameter for parameter in context.command.params if parameter.name != "config"}
+    keys = [str(parameter.name) for parameter in context.command.params if parameter.name != "config"]
+    tables, defaults = {}, dict[str, object]()
     for key, value in job.items():
-        if key not in known:
-            raise unknown(f"key in {path.name}:", key, map(str, known))
-        many = getattr(known[key], "multiple", False)
-        if (key in _TABLES) != isinstance(value, dict) or (isinstance(value, list) and not many):
-            raise InputError(f"In {path.name}, {key} must be {'a table' if key in _TABLES else 'a single value'}.")
-        if key not in _TABLES:  # As text, a value is checked just as it is on the command line.
-            job[key] = [str(item) for item in (value if isinstance(value, list) else [value])] if many else str(value)
-    context.meta["tables"] = {key: job.pop(key) for key in _TABLES if key in job}
-    context.default_map = job
-
-
-def keywords(context: typer.Context) -> dict[str, Any]:
-    """The command's arguments, as its Python function takes them."""
-    given = {key: value for key, value in context.params.items() if key not in ("config", "json")}
-    for key in given.keys() & _TABLES:
-        given[key] = _flat(context.meta.get("tables", {}).get(key, {})) | parse_pairs(given[key])
-    return given
-
-
-def _flat(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """TOML reads the key `a.b` as a table within a table."""
-    flat: dict[str, Any] = {}
-    for key, value in table.items():
-        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return flat
-
-
-Env = Annotated[
-    str, Argument(metavar="ENV", help="A built-in name, gym:ID, a model file, FILE.py:Name or grpc://HOST:PORT.")
-]
-EnvOptions = Annotated[
-    list[str] | None, Option("-e", "--env-option", metavar="KEY=VALUE", help="An option of the environment.")
-]
-AgentOptions = Annotated[
-    list[str] | None, Option("-a", "--agent-option", metavar="KEY=VALUE", help="An option of the agent.")
-]
-PassivePolicy = Annotated[str | None, Option("--policy", metavar="POLICY", help=f"For a passive agent. {POLICY_HELP}")]
-StateColumns = Annotated[
-    str | None, Option("--state", metavar="COL,COL", help="The log's column or columns for the state.")
-]
-Column = Annotated[str | None, Option(metavar="COL", help="The log's column for it, if that has another name.")]
-CaseSensitive = Annotated[bool, Option("--case-sensitive", help="Names such as a and A are meant to differ.")]
-Discount = Annotated[
-    float | None, Option(help="By default the environment's own, else 0.99. 1 is the total until the end.")
-]
-Horizon = Annotated[int | None, Option(help="Count only this many steps.")]
-Average = Annotated[bool, Option("--average", help="Aim for the long-run average per step.")]
-Seed = Annotated[int, Option(help="The same seed gives the same result.")]
-Out = Annotated[
-    Path | None, Option(metavar="DIR", help="A folder for results. The same command continues a run in it.")
-]
-Trust = Annotated[
-    bool, Option("--trust", help="Let a policy's folder run Python code that your Bellmesh has no record of.")
-]
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-Config = Annotated[
-    Path | None, Option(metavar="JOB.toml", help="A file of these options.", callback=_load_job, is_eager=True)
-]
-Mode = Annotated[str | None, Option(metavar="offline|online", help="By default offline for a simulator.")]
-Timeout = Annotated[
-    float | None,
-    Option(metavar="SECONDS", help="The longest wait for a server's reply or a worker's step. [default: 60]"),
-]
-Workers = Annotated[int, Option(help="How many work in parallel.")]
-Backend = Annotated[str | None, Option(metavar="local|ray", help="Threads or Ray actors. [default: local]")]
-Address = Annotated[
-    str | None, Option(metavar="RAY", help="A Ray cluster to join. Without it Bellmesh starts its own.")
-]
-Listen = Annotated[str, Option(metavar="HOST:PORT", help="Port 0 takes any free one.")]
-TlsCert = Annotated[Path | None, Option(metavar="FILE", help="The server's certificate, in PEM form.")]
-TlsKey = Annotated[Path | None, Option(metavar="FILE", help="Its private key.")]
-TokenFile = Annotated[
-    Path | None, Option(metavar="FILE", help="The token that callers must send; or set BELLMESH_TOKEN.")
-]
-Insecure = Annotated[bool, Option("--insecure", help="Listen beyond loopback without TLS and a token.")]
+        if key not in keys:
+            raise unknown(f"key in {path.name}:", key, keys)
+        is_table, many = (known[key].is_table, known[key].option.repeated) if key in known else (False, False)
+        if is_table != isinstance(value, dict) or (isinstance(value, list) and not many):
+            raise InputError(f"In {path.name}, {key} must be {'a table' if is_table else 'a single value'}.")
+        if is_table:
+            tables[key] = value
+        else:  # As text, a value is read just as it is on the command line.
+            defaults[key] = list(map(str, value if isinstance(value, list) else [value])) if many else str(value)
+    context.meta["tables"], context.default_map = tables, defaults

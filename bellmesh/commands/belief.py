@@ -1,56 +1,37 @@
 """`belief`: where a hidden state probably is."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 
 from bellmesh.agents.parts.filters.particles import OwnSimulator, Particles
 from bellmesh.agents.planning.pomdp.dynamics import Dynamics
+from bellmesh.commands.unused import not_used
 from bellmesh.core.arrays import Floats, Seeds
 from bellmesh.core.errors import InputError
 from bellmesh.core.jit.kernels import kernel
-from bellmesh.core.options import in_range
 from bellmesh.core.spaces import Finite, indexed
 from bellmesh.core.streams import Stream, Use, spawn
 from bellmesh.envs.models.mdp import MDP
 from bellmesh.envs.models.pomdp import POMDP
 from bellmesh.envs.simulator import SimulatorEnvironment
+from bellmesh.options.commands import BeliefOptions
+from bellmesh.options.declaration import takes
+from bellmesh.results.belief import Belief
 from bellmesh.server.resolve import resolve
 
 
-@dataclass(frozen=True)
-class Belief:
-    environment: str
-    belief: Floats
-    """The probability of each of `states`."""
-    states: Sequence[str]
-    model: MDP | None = None
-    notes: tuple[str, ...] = ()
+@takes(BeliefOptions)
+def belief(options: BeliefOptions) -> Belief:
+    """Find the probability of each hidden state after some actions and observations, which may be text with commas.
 
-    def to_json(self) -> dict[str, Any]:
-        chances = dict(zip(self.states, self.belief.tolist(), strict=True))
-        return {"environment": self.environment, "belief": chances, "exact": bool(self.model), "notes": self.notes}
-
-
-def belief(
-    env: Any,
-    actions: Any = (),
-    observations: Any = None,
-    *,
-    env_options: Mapping[str, Any] | None = None,
-    particles: int = 10_000,
-    seed: int = 0,
-) -> Belief:
-    """Exact for a model, and by particles for a compiled simulator. Each list may be text with commas.
-
+    It is exact for a model, and by a particle filter for a compiled simulator.
     Without `observations` it is a prediction, and on a model an episode that ends stays where it ended. An
     observation says that the episode has gone on.
     """
-    in_range("seed", seed, 0, whole=True)
-    world = resolve(env, env_options)
+    world = resolve(options.env, options.env_options)
+    observations, particles = options.observations, options.particles
     about = world.description
     if isinstance(world, MDP):
         raise InputError(
@@ -61,15 +42,16 @@ def belief(
         raise InputError(
             f"A belief needs a POMDP or a compiled simulator with discrete spaces, and {about.name} is neither."
         )
-    taken = _indices(actions, own_actions, "action")
+    taken = _indices(options.actions, own_actions, "action")
     signals = world.observations if isinstance(world, POMDP) else own_observations
     seen = [-1] * len(taken) if observations is None else _indices(observations, signals, "observation")
     if len(seen) != len(taken):
         raise InputError(f"There are {len(taken)} actions and {len(seen)} observations. Give one after each action.")
     if isinstance(world, POMDP):
-        return Belief(about.name, _exactly(world, taken, seen), world.mdp.states.labels(), world.mdp)
+        notes = not_used(options.stated("particles", "seed"), "The belief is exact")
+        return Belief(about.name, _exactly(world, taken, seen), world.mdp.states.labels(), world.mdp, notes)
     own = OwnSimulator.of(world.simulator, about)
-    cloud, counters = Particles.of(own, 1, particles), spawn(seed, Use.INFERENCE, 1)
+    cloud, counters = Particles.of(own, 1, particles), spawn(options.seed, Use.INFERENCE, 1)
     for step, (action, observation) in enumerate(zip([-1, *taken], [-1, *seen], strict=True)):
         _update(cloud, own, action, observation, counters)
         if cloud.lost[0]:
@@ -79,7 +61,8 @@ def belief(
     return Belief(about.name, counts / particles, names, notes=(f"From {particles:,} particles.",))
 
 
-def _indices(given: Any, space: Finite, kind: str) -> list[int]:
+def _indices(given: str | Iterable[object], space: Finite, kind: str) -> list[int]:
+    """The indices of some actions or observations. A name that is not found is tried again in any case."""
     names = (
         [name.strip() for name in re.split(r",(?![^(]*\))", given) if name.strip()] if isinstance(given, str) else given
     )
@@ -91,6 +74,10 @@ def _indices(given: Any, space: Finite, kind: str) -> list[int]:
 
 
 def _exactly(pomdp: POMDP, taken: list[int], seen: list[int]) -> Floats:
+    """Bayes' rule at each step: b'(s') is proportional to O(o | s', a) sum_s T(s' | s, a) b(s).
+
+    An observation of -1 is unknown, and the step then only predicts.
+    """
     dynamics, endings, states = Dynamics.of(pomdp), pomdp.transitions(ending=True), pomdp.mdp.states.size
     live, ended = pomdp.mdp.start.copy(), np.zeros(states)
     for step, (action, observation) in enumerate(zip(taken, seen, strict=True), 1):

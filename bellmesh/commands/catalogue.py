@@ -2,14 +2,22 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import TypedDict
 
 from bellmesh.agents import registry
 from bellmesh.core.options import parameters
 from bellmesh.envs import builtin
 
 
-def catalogue() -> dict[str, dict[str, Any]]:
+class Entry(TypedDict):
+    """One built-in environment or agent."""
+
+    summary: str
+    options: dict[str, object]
+    """Each option's default."""
+
+
+def catalogue() -> dict[str, dict[str, Entry]]:
     """The built-in environments and agents: for each, a summary and its options with their defaults."""
     agents = {name: registry.learner_class(name) for name in registry.NAMES}
     return {
@@ -18,6 +26,6 @@ def catalogue() -> dict[str, dict[str, Any]]:
     }
 
 
-def _entry(documented: Any, build: Callable[..., Any], skip: int) -> dict[str, Any]:
+def _entry(documented: object, build: Callable[..., object], skip: int) -> Entry:
     options = {name: parameter.default for name, parameter in parameters(build, skip).items()}
     return {"summary": (inspect.getdoc(documented) or "").partition("\n")[0], "options": options}

@@ -3,67 +3,41 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from bellmesh.core.arrays import Ints
 from bellmesh.core.errors import BellmeshError, EnvironmentFault, some, summarise
-from bellmesh.core.options import in_range
 from bellmesh.core.spaces import Box
 from bellmesh.core.streams import Use, spawn
 from bellmesh.core.user_code.loading import UserCode, is_reference
 from bellmesh.envs.adapters.watchdog import Watch, awaiting
 from bellmesh.envs.environment import Environment, Session
 from bellmesh.envs.validation import BOX_SLACK
-from bellmesh.results.base import plain
+from bellmesh.options.commands import CheckOptions
+from bellmesh.options.declaration import takes
+from bellmesh.results.checkup import Checkup, Finding
 from bellmesh.server.resolve import resolve
 
 
-@dataclass(frozen=True)
-class Finding:
-    check: str
-    passed: bool
-    detail: str
+@takes(CheckOptions)
+def check(options: CheckOptions) -> Checkup:
+    """Test an environment against the contract, and say what to fix.
 
-
-@dataclass(frozen=True)
-class Checkup:
-    environment: str
-    passed: bool
-    findings: tuple[Finding, ...]
-
-    def to_json(self) -> dict[str, Any]:
-        return plain(self)  # type: ignore[no-any-return]
-
-
-def check(
-    env: Any,
-    *,
-    env_options: Mapping[str, Any] | None = None,
-    steps: int = 500,
-    deadline: float | None = None,
-    seed: int = 0,
-    timeout: float | None = 10.0,
-) -> Checkup:
-    """Each check takes up to `steps` random actions, so do not point this at a system where they matter.
-
+    Each check takes up to `steps` random actions, so do not point this at a system where they matter.
     It ends at the first reset or step that takes longer than `timeout`. A call that hangs in this process cannot be
     stopped, and is left behind in its thread.
     """
-    in_range("steps", steps, 1, whole=True)
-    in_range("seed", seed, 0, whole=True)
-    if timeout is not None:
-        in_range("The timeout", timeout, 0.001)
+    env, timeout = options.env, options.timeout
     is_server = isinstance(env, str) and "://" in env
     if isinstance(env, str) and not is_server and is_reference(env):
         env = UserCode.read(env)  # A file may do what only the main thread can, such as handle a signal.
-    probe = _Probe(steps, seed, deadline, timeout or math.inf)
+    probe = _Probe(options.steps, options.seed, options.deadline, timeout or math.inf)
 
     def work() -> None:
-        probe.run(resolve(env, env_options, timeout))
+        probe.run(resolve(env, options.env_options, timeout))
 
     try:
         if timeout is None or is_server:  # A connection has a timeout of its own.
@@ -78,8 +52,17 @@ def check(
     return Checkup(probe.env.description.name, all(finding.passed for finding in findings), tuple(findings))
 
 
+class _Seen(NamedTuple):
+    """What one step gave to lane 0."""
+
+    observation: object
+    reward: float
+    terminated: bool
+    truncated: bool
+
+
 class _Probe:
-    """Each check returns what it saw, or raises what to fix."""
+    """Runs the checks. Each is a method that returns what it saw, or raises an error that says what to fix."""
 
     env: Environment
 
@@ -88,7 +71,7 @@ class _Probe:
         self.findings: list[Finding] = []
         self.current: str | None = None
         """The check that is under way."""
-        self._trace: list[tuple[Any, ...]] = []
+        self._trace: list[_Seen] = []
         self._times: list[float] = []
         self._ticks = np.zeros(1, np.int64)
         """The steps that the open session has completed."""
@@ -142,7 +125,7 @@ class _Probe:
         return "Legal actions are given at every step, and only those were sent."
 
     def endings(self) -> str:
-        ended, cut_off = (sum(step[i] for step in self._trace) for i in (2, 3))
+        ended, cut_off = sum(one.terminated for one in self._trace), sum(one.truncated for one in self._trace)
         hint = "" if ended else " If episodes can end, set `terminated`; a time limit is `truncated`."
         return f"{ended} episodes ended and {cut_off} were cut off.{hint}"
 
@@ -189,7 +172,8 @@ class _Probe:
                 self._walk(session, steps=1)
         return "The first and the last state can be set."
 
-    def _same(self, trace: list[tuple[Any, ...]], what: str, advice: str) -> None:
+    def _same(self, trace: list[_Seen], what: str, advice: str) -> None:
+        """Raise unless `trace` repeats the first walk."""
         for number, (again, first) in enumerate(zip(trace, self._trace, strict=True), 1):
             if again != first:
                 raise BellmeshError(f"{what} gave another result at step {number}. {advice}")
@@ -222,7 +206,7 @@ class _Probe:
 
     @contextlib.contextmanager
     def _call(self, session: Session) -> Iterator[None]:
-        """Around one reset or step."""
+        """Watch one reset or step for a fault or a hang, and record an observation that is out of bounds."""
         began, name = time.monotonic(), self.env.description.name
         try:
             with session.faults(self._ticks), awaiting(lambda: f"{session.moment(self._ticks)}, {name}"):
@@ -240,9 +224,7 @@ class _Probe:
         with self._call(session):
             session.reset(lanes, starts)
 
-    def _walk(
-        self, session: Session, times: list[float] | None = None, steps: int | None = None
-    ) -> list[tuple[Any, ...]]:
+    def _walk(self, session: Session, times: list[float] | None = None, steps: int | None = None) -> list[_Seen]:
         """Take random actions, and return what lane 0 saw."""
         batch, actions = session.batch, self.env.description.actions
         generators, trace = [np.random.default_rng([self._seed, lane]) for lane in range(len(batch.reward))], []
@@ -255,7 +237,7 @@ class _Probe:
                 if times is not None:
                     times.append(time.perf_counter() - began)
             self._ticks[0] += 1
-            trace.append((batch.observation[0].tolist(), batch.reward[0], batch.terminated[0], batch.truncated[0]))
+            trace.append(_Seen(batch.observation[0].tolist(), batch.reward[0], batch.terminated[0], batch.truncated[0]))
             if len(over := np.flatnonzero(batch.terminated | batch.truncated)):
                 self._reset(session, over)
         return trace

@@ -6,9 +6,8 @@ import functools
 import logging
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,18 +15,21 @@ from bellmesh.agents.contract import Task
 from bellmesh.agents.evaluation.regret import Gaps, gaps_for
 from bellmesh.agents.planning import planner
 from bellmesh.agents.policies.loading import load_followed
-from bellmesh.commands.sweeps import Contestant, contestants
+from bellmesh.commands.folders import folder_for
+from bellmesh.commands.sweeps import Contestant, contestants, idle_options
+from bellmesh.commands.unused import agent_complaint, refuse_unless_continuing, trust_notes, workers_for
 from bellmesh.core.arrays import Floats
 from bellmesh.core.errors import InputError
 from bellmesh.core.objective import choose_objective
-from bellmesh.core.options import count_of, in_range
 from bellmesh.core.streams import Use, spawn
 from bellmesh.core.user_code.data_files import digests_of
-from bellmesh.envs.description import Description, Mode, in_mode
+from bellmesh.envs.description import Description, in_mode
 from bellmesh.envs.environment import Environment
+from bellmesh.options.commands import CompareOptions
+from bellmesh.options.declaration import takes
 from bellmesh.results.base import shown
-from bellmesh.results.comparison import Comparison, Scores, shard_name
-from bellmesh.server.cluster.backends import MAX_WORKERS, open_backend
+from bellmesh.results.comparison import About, Comparison, Scores, shard_name
+from bellmesh.server.cluster.backends import open_backend
 from bellmesh.server.cluster.supervisor import Supervisor
 from bellmesh.server.interrupts import uninterrupted
 from bellmesh.server.resolve import resolve
@@ -35,7 +37,7 @@ from bellmesh.server.runs.folder import Checkpoints, RunFolder
 from bellmesh.server.runs.job import Job
 from bellmesh.server.runs.trials import Trials
 
-MAX_TRIALS, MAX_STEPS = 2_000_000, 10**12
+MAX_TRIALS = 2_000_000
 _POINTS = 50
 _OWN_AIMS = {"discounted": "discount=0.99", "average": "average=true"}
 _WAVE_SECONDS = 0.5
@@ -44,50 +46,26 @@ _SHARD_WAIT_SECONDS = 120.0
 log = logging.getLogger("bellmesh")
 
 
-def compare(
-    env: Any,
-    agent: Any,
-    *,
-    seeds: int,
-    steps: int,
-    env_options: Mapping[str, Any] | None = None,
-    agent_options: Mapping[str, Any] | None = None,
-    mode: Mode = "online",
-    policy: Any = None,
-    trust: bool = False,
-    discount: float | None = None,
-    horizon: int | None = None,
-    average: bool = False,
-    seed: int = 0,
-    workers: int = 1,
-    backend: str | None = None,
-    address: str | None = None,
-    shard: str | tuple[int, int] | None = None,
-    timeout: float | None = None,
-    out: Path | str | None = None,
-    on_progress: Callable[[float], None] | None = None,
-) -> Comparison:
+@takes(CompareOptions)
+def compare(options: CompareOptions) -> Comparison:
     """Run each of a list of agents for `steps` on each of `seeds`. A list in `agent_options` sweeps that option.
 
     A seed's result depends on its number and on `seed`, and not on the workers, the back end or the shard.
     """
-    seeds, steps = count_of("seeds", seeds), count_of("steps", steps)
-    in_range("steps", steps, 1, MAX_STEPS, whole=True)
-    in_range("seed", seed, 0, whole=True)
-    in_range("workers", workers, 1, MAX_WORKERS, whole=True)
-    index, shards = _shard(shard, seeds)
-    entrants = contestants(agent if isinstance(agent, list | tuple) else [agent], agent_options or {})
+    seeds, steps, agent = options.seeds, options.steps, options.agent
+    index, shards = _shard(options.shard, seeds)
+    entrants = contestants(agent if isinstance(agent, list | tuple) else [agent], options.agent_options or {})
     if (trials := len(entrants) * seeds) > MAX_TRIALS:
         raise InputError(f"Agents times seeds is {trials:,}; the limit is {MAX_TRIALS:,}.")
-    environment = resolve(env, env_options, timeout)
-    description = in_mode(environment.description, mode)
-    objective = choose_objective(description.objective, discount, horizon, average)
-    table = None if policy is None else load_followed(policy, environment, objective, trust)
+    environment = resolve(options.env, options.env_options, options.timeout)
+    description = in_mode(environment.description, options.mode)
+    objective = choose_objective(description.objective, options.discount, options.horizon, options.average)
+    table = None if options.policy is None else load_followed(options.policy, environment, objective, options.trust)
     task = Task(description.observations, description.actions, objective, description.mode, policy=table)
-    jobs = [_job(entrant, description, task, int(seed), environment) for entrant in entrants]
+    jobs = [_job(entrant, description, task, options.seed, environment) for entrant in entrants]
     gaps, truth, notes = _yardsticks(environment, task)
     jobs = [dataclasses.replace(job, gaps=gaps) for job in jobs]
-    about = {
+    about: About = {
         "environment": description.name,
         "objective": str(objective),
         "costs": description.costs,
@@ -98,31 +76,30 @@ def compare(
     }
     marks = np.unique([-(-steps * point // _POINTS) for point in range(1, _POINTS + 1)])
     scores = Scores.empty(about, marks, np.arange(index, seeds, shards or 1))
-    settings: dict[str, Any] = {
-        "command": "compare",
-        "environment_identity": environment.identity,
-        "objective": str(objective),
-    }
-    settings |= {"agents": about["labels"], "agents_identity": [job.settings for job in jobs], "seed": seed}
-    settings["data_files"] = {} if out is None else digests_of(environment.data_files)
-    definitions = {
-        "environment": environment.definition,
-        "agents": [(job.definitions, job.task.mode, str(job.task.objective)) for job in jobs],
-    }
+    idle = idle_options(entrants, [job.task for job in jobs])
+    complaint = agent_complaint(idle, "any agent that it goes to" if len(idle) == 1 else "any agent that they go to")
+    folders = None if options.out is None else _folders(options, Path(options.out), environment, about, jobs, shards)
+    unused = refuse_unless_continuing(complaint, folders(None) if folders else None) + trust_notes(
+        options, options.policy
+    )
     with contextlib.ExitStack() as stack:
-        folder = None if out is None else stack.enter_context(_folder(Path(out), settings, definitions, index, shards))
-        if folder:
+        folder = None
+        if folders:
+            if shards is not None:
+                with folders(None) as parent:
+                    (parent.path / shard_name(index, shards)).mkdir(exist_ok=True)
+            folder = stack.enter_context(folders(None if shards is None else index))
             _take_up(folder, scores)
         checkpoints = Checkpoints((lambda: folder.save_checkpoint(scores.arrays())) if folder else None)
         if not scores.done.all():
-            size = min(int(workers), len(scores.seeds))
-            hosts = stack.enter_context(open_backend(backend, address, size))
+            size = workers_for(options, len(scores.seeds), "seed")
+            hosts = stack.enter_context(open_backend(options.backend, options.address, size))
             arguments = hosts.share(jobs), hosts.share(environment), marks, truth
             supervisor = stack.enter_context(
-                contextlib.closing(Supervisor(hosts, "Worker", Trials, lambda _: arguments, size, timeout))
+                contextlib.closing(Supervisor(hosts, "Worker", Trials, lambda _: arguments, size, options.timeout))
             )
-            _run(supervisor, scores, int(seed), functools.partial(shown, environment), checkpoints, on_progress)
-        comparison = Comparison.of(scores)
+            _run(supervisor, scores, options.seed, environment, checkpoints, options.on_progress)
+        comparison = Comparison.of(scores, unused)
         if folder:
             comparison.save(folder)
     return comparison
@@ -132,9 +109,9 @@ def _run(
     supervisor: Supervisor,
     scores: Scores,
     seed: int,
-    signed: Callable[[Floats], Floats],
+    env: Environment,
     checkpoints: Checkpoints,
-    on_progress: Callable[[float], None] | None,
+    on_progress: Callable[[float], object] | None,
 ) -> None:
     """Deal out the seeds in waves that grow to about half a second, saving between them."""
     streams = [spawn(seed, use, int(scores.seeds[-1]) + 1)[scores.seeds] for use in (Use.ENVIRONMENT, Use.LEARNER)]
@@ -152,7 +129,7 @@ def _run(
                 took = time.perf_counter() - began
                 for share, (table, failures) in zip(shares, answers, strict=True):
                     scores.table[job, share[: len(table)]] = table
-                    scores.table[job, share[: len(table)], 0] = signed(table[:, 0])
+                    scores.table[job, share[: len(table)], 0] = shown(env, table[:, 0])
                     done[share[: len(table)]] = True
                     scores.failures |= {(job, int(scores.seeds[share[i]])): why for i, why in failures.items()}
                 scores.seconds, finished = scores.seconds + took, finished + len(wave)
@@ -163,6 +140,7 @@ def _run(
 
 
 def _job(entrant: Contestant, description: Description, task: Task, seed: int, env: Environment) -> Job:
+    """What one contestant is set to do. It is built once now, so that a misfit is refused before anything runs."""
     own = task.objective if entrant.objective is None else entrant.objective
     job = Job(
         description,
@@ -196,6 +174,7 @@ def _yardsticks(env: Environment, task: Task) -> tuple[Gaps | None, Floats | Non
 
 
 def _shard(shard: str | tuple[int, int] | None, seeds: int) -> tuple[int, int | None]:
+    """This shard's index and the number of shards, which is None if the comparison is not split."""
     if shard is None:
         return 0, None
     text = "/".join(map(str, shard)) if isinstance(shard, tuple) else str(shard)
@@ -207,15 +186,30 @@ def _shard(shard: str | tuple[int, int] | None, seeds: int) -> tuple[int, int | 
     return int(match[1]), int(match[2])
 
 
-def _folder(
-    out: Path, settings: dict[str, Any], definitions: dict[str, Any], index: int, shards: int | None
-) -> RunFolder:
-    settings = settings | {"shards": shards}
-    if shards is None:
-        return RunFolder(out, settings, definitions=definitions)
-    with RunFolder(out, settings, _SHARD_WAIT_SECONDS, definitions) as parent:
-        (own := parent.path / shard_name(index, shards)).mkdir(exist_ok=True)
-    return RunFolder(own, settings | {"shard": index}, definitions=definitions)
+def _folders(
+    options: CompareOptions, out: Path, env: Environment, about: About, jobs: list[Job], shards: int | None
+) -> Callable[[int | None], RunFolder]:
+    """A function that gives the folder of one shard, or for None that of the whole comparison."""
+    derived = {
+        "environment_identity": env.identity,
+        "objective": about["objective"],
+        "agents": about["labels"],
+        "agents_identity": [job.settings for job in jobs],
+        "data_files": digests_of(env.data_files),
+        "shards": shards,
+    }
+    definitions = {
+        "environment": env.definition,
+        "agents": [(job.definitions, job.task.mode, str(job.task.objective)) for job in jobs],
+    }
+
+    @functools.cache
+    def folder(shard: int | None) -> RunFolder:
+        if shard is None or shards is None:  # Shards start together, and each holds the whole folder for a moment.
+            return folder_for(options, out, derived, definitions, _SHARD_WAIT_SECONDS if shards else 0.0)
+        return folder_for(options, out / shard_name(shard, shards), derived | {"shard": shard}, definitions)
+
+    return folder
 
 
 def _take_up(folder: RunFolder, scores: Scores) -> None:

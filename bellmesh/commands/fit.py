@@ -1,117 +1,60 @@
 """`fit`: a policy from a log of past decisions, with no simulator."""
 
-import contextlib
 import dataclasses
-import functools
 import hashlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO
 
 import numpy as np
 
-from bellmesh.agents.contract import Policy, Uncertainty
+from bellmesh.agents.contract import Uncertainty
 from bellmesh.agents.inference.baseline import fallback_for, pairs_of
 from bellmesh.agents.inference.log_model import Evidence
 from bellmesh.agents.inference.safe_improvement import Improvement, improve
 from bellmesh.agents.policies.csv import OTHERS
-from bellmesh.agents.policies.named import Chances, NamedPolicy, NamedTable
+from bellmesh.agents.policies.named import Chances, NamedTable
+from bellmesh.commands.folders import folder_for
 from bellmesh.core.arrays import Floats, sums
 from bellmesh.core.errors import InputError, some
-from bellmesh.core.intervals import Interval
 from bellmesh.core.objective import choose_objective
-from bellmesh.core.options import in_range
 from bellmesh.core.spaces import Discrete
 from bellmesh.core.timing import stopwatch
 from bellmesh.envs.description import Description
 from bellmesh.envs.environment import Described
 from bellmesh.envs.files.log_columns import Columns
 from bellmesh.envs.files.log_csv import Log, read_log
-from bellmesh.results.base import HIDDEN, OPTIONAL, shown
-from bellmesh.results.tables import Tables, table_fields, uncertainty_fields
-from bellmesh.server.runs.folder import RunFolder
+from bellmesh.options.commands import FitOptions
+from bellmesh.options.declaration import takes
+from bellmesh.results.base import shown
+from bellmesh.results.fit import Fit
+from bellmesh.results.tables import table_fields, uncertainty_fields
 
 _SURE_ENOUGH = 0.8
 
 
-@dataclass(frozen=True, kw_only=True)
-class Fit(Tables):
-    """Where it falls back on a mixture of actions, `policy` has the likeliest, and `policy.csv` has them all."""
+@takes(FitOptions)
+def fit(options: FitOptions) -> Fit:
+    """Find a policy that a log of past decisions supports, and how sure its value is.
 
-    steps: int
-    value: Interval
-    """From the log's first states. NaN if most of the policy's steps would be outside the log."""
-    against: Interval | None = field(default=None, metadata=OPTIONAL)
-    difference: Interval | None = field(default=None, metadata=OPTIONAL)
-    changed: list[str]
-    """The states in which it leaves the fallback."""
-    unsupported: list[str]
-    """The states in which the policy, or the one that it is set against, takes an action that has too little data."""
-    needs_data: list[str]
-    """Those, and the states whose best action is still in doubt, most visited first."""
-    named: Callable[[], NamedTable] = field(repr=False, metadata=HIDDEN)
-    parts: Mapping[str, list[str]] = field(repr=False, metadata=HIDDEN)
-
-    state_parts: list[str] | None = field(default=None, metadata=OPTIONAL)
-    """The log's columns for the state, if there are several."""
-
-    @functools.cached_property
-    def controller(self) -> Policy:
-        return NamedPolicy(*self.spaces, self.named())
-
-    def _write_policy(self, file: BinaryIO) -> None:
-        import polars as pl
-
-        from bellmesh.envs.files.csv_output import guarded, write_csv
-
-        named = self.named()
-        rows = [
-            (*self.parts[state], action, p) for state, entry in named.chances.items() for action, p in entry.items()
-        ]
-        *texts, probability = zip(*rows, strict=True)
-        names = (*named.columns.state, named.columns.action)
-        found = {
-            guarded(pl.Series([name]))[0]: guarded(pl.Series(cells, dtype=pl.String))
-            for name, cells in zip(names, texts, strict=True)
-        }
-        write_csv(file, found | ({"probability": list(probability)} if min(probability) < 1 else {}))
-
-
-def fit(
-    log: Path | str,
-    *,
-    against: Any = None,
-    state: Any = None,
-    action: str | None = None,
-    reward: str | None = None,
-    cost: str | None = None,
-    episode: str | None = None,
-    order_by: str | None = None,
-    bin: Any = None,
-    case_sensitive: bool = False,
-    least_visits: int = 5,
-    caution: float = 1.0,
-    discount: float | None = None,
-    average: bool = False,
-    seed: int = 0,
-    out: Path | str | None = None,
-) -> Fit:
-    """Keep to `against`, or else to the logged behaviour, except where the log shows a better action.
-
-    That takes `least_visits` of it, and a lead of `caution` standard deviations. The log must have every part of
-    the state that the logged actions were chosen on.
+    It keeps to `against`, or else to the logged behaviour, except where the log shows a better action. That takes
+    `least_visits` of it, and a lead of `caution` standard deviations. The log must have every part of the state that
+    the logged actions were chosen on.
     """
-    in_range("least_visits", least_visits, 1, whole=True)
-    in_range("caution", caution, 0)
-    in_range("seed", seed, 0, whole=True)
-    columns = Columns.given(state, bin, action=action, reward=reward, cost=cost, episode=episode, order_by=order_by)
-    objective, path = choose_objective(None, discount, None, average), Path(log).expanduser()
+    columns = Columns.given(
+        options.state,
+        options.bin,
+        action=options.action,
+        reward=options.reward,
+        cost=options.cost,
+        episode=options.episode,
+        order_by=options.order_by,
+    )
+    objective, against = choose_objective(None, options.discount, None, options.average), options.against
     with stopwatch() as elapsed:
-        steps = read_log(path, columns, case_sensitive)
+        steps = read_log(Path(options.log).expanduser(), columns, options.case_sensitive)
         if objective.kind != "discounted" and steps.terminal.any() == objective.average:
             raise InputError(
-                f"{'Some' if average else 'No'} steps of {steps.name} end an episode, so it has no {objective}."
+                f"{'Some' if objective.average else 'No'} steps of {steps.name} end an episode, so it has no {objective}."
             )
         ask, listed = fallback_for(against, steps, columns)
         actions, keys, chances = pairs_of(ask, steps)
@@ -121,27 +64,18 @@ def fit(
             np.searchsorted(model.pair_state * np.int64(actions.size) + model.action, keys), chances, len(model.action)
         )
         fallback[-1] = 1.0
-        found = improve(evidence, fallback, least_visits, caution, seed, against is not None)
+        found = improve(evidence, fallback, options.least_visits, options.caution, options.seed, against is not None)
         result = _result(steps, actions, columns, evidence, fallback, found, listed, against is not None, elapsed)
-    with contextlib.ExitStack() as stack:
-        if out is not None:
-            digest = hashlib.sha256(
-                b"".join(array.tobytes() for array in (evidence.pair, evidence.target, evidence.paid))
-            )
-            settings: dict[str, Any] = {
-                "command": "fit",
-                "log_identity": digest.hexdigest(),
-                "objective": str(objective),
-            }
-            settings |= {
-                "fallback_identity": hashlib.sha256(fallback.tobytes()).hexdigest(),
-                "columns": dataclasses.asdict(columns),
-            }
-            result.save(
-                stack.enter_context(
-                    RunFolder(out, settings | {"least_visits": least_visits, "caution": caution, "seed": seed})
-                )
-            )
+    if options.out is not None:
+        logged = b"".join(array.tobytes() for array in (evidence.pair, evidence.target, evidence.paid))
+        derived = {
+            "log_identity": hashlib.sha256(logged).hexdigest(),
+            "objective": str(objective),
+            "fallback_identity": hashlib.sha256(fallback.tobytes()).hexdigest(),
+            "columns": dataclasses.asdict(columns),
+        }
+        with folder_for(options, options.out, derived) as folder:
+            result.save(folder)
     return result
 
 
@@ -156,6 +90,7 @@ def _result(
     compares: bool,
     elapsed: Callable[[], float],
 ) -> Fit:
+    """Put the improvement, which is by state-action pair, into tables by state."""
     env, states = Described(Description(log.name, log.states, actions, costs=log.costs)), log.states.size
     owner, action = evidence.model.pair_state[:-1], evidence.model.action[:-1]
     weights, visits = found.weights[:-1], evidence.visits[:-1]
@@ -171,7 +106,6 @@ def _result(
     mean, low, high = (
         np.where((seen > 0) & ~np.isnan(found.value.interval().mean), end[1:], np.nan) for end in found.value.ends()
     )
-    intervals = {"value": found.value, **({"against": found.fallback, "difference": found.gain} if compares else {})}
     notes = [*log.notes, *found.notes]
     for who, worth in (
         ("The policy", found.value),
@@ -214,7 +148,9 @@ def _result(
         steps=len(log.state),
         **table_fields(env, mean, np.where(has_advice, action[likeliest], -1)),
         **uncertainty_fields(env, Uncertainty(low, high, best)),
-        **{name: shown(env, worth.interval()) for name, worth in intervals.items()},
+        value=shown(env, found.value.interval()),
+        against=shown(env, found.fallback.interval()) if compares else None,
+        difference=shown(env, found.gain.interval()) if compares else None,
         changed=[labels[i] for i in np.unique(owner[weights != fallback]).tolist()],
         unsupported=[labels[i] for i in np.flatnonzero(is_unsupported).tolist()],
         needs_data=[labels[i] for i in np.argsort(-seen, kind="stable").tolist() if is_doubtful[i]],
@@ -226,4 +162,5 @@ def _result(
 
 
 def _cells(label: str, width: int) -> list[str]:
+    """The cell for each of a state's `width` columns, from its name."""
     return [label] * width if width == 1 or label == OTHERS else [part.strip() for part in label[1:-1].split(",")]

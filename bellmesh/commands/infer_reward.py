@@ -3,10 +3,8 @@
 import contextlib
 import dataclasses
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,92 +13,38 @@ from bellmesh.agents.inference import diagnostics
 from bellmesh.agents.inference.irl import MOST_STATES, Chains
 from bellmesh.agents.learners.bayesian import credible
 from bellmesh.agents.planning import planner
-from bellmesh.core.arrays import Arrays, Floats
+from bellmesh.commands.folders import folder_for
+from bellmesh.commands.unused import workers_for
+from bellmesh.core.arrays import Floats
 from bellmesh.core.errors import InputError, some, unknown
 from bellmesh.core.objective import Objective
-from bellmesh.core.options import in_range
 from bellmesh.core.timing import stopwatch
 from bellmesh.envs.environment import Described
 from bellmesh.envs.files.log_columns import Columns
 from bellmesh.envs.files.log_csv import named, open_log, states_in
 from bellmesh.envs.tables.model import Model
-from bellmesh.results.base import HIDDEN, OPTIONAL, shown
-from bellmesh.results.tables import Tables, table_fields, uncertainty_fields
-from bellmesh.server.cluster.backends import MAX_WORKERS, open_backend
+from bellmesh.options.commands import InferRewardOptions
+from bellmesh.options.declaration import takes
+from bellmesh.results.base import shown
+from bellmesh.results.inference import Inference
+from bellmesh.results.tables import table_fields, uncertainty_fields
+from bellmesh.server.cluster.backends import open_backend
 from bellmesh.server.cluster.supervisor import Supervisor
 from bellmesh.server.resolve import resolve
-from bellmesh.server.runs.folder import RunFolder
 
 _MIXED, _ENOUGH = 1.05, 100
 _LITTLE_LEARNED = 0.8
 _MOST_NUMBERS = 2**27
 
 
-@dataclass(frozen=True, kw_only=True)
-class Inference(Tables):
-    """`policy` is the apprentice's, which is optimal for the mean rewards. `values` are under those too."""
+@takes(InferRewardOptions)
+def infer_reward(options: InferRewardOptions) -> Inference:
+    """Infer the rewards that demonstrations pursue, by Bayesian inverse reinforcement learning.
 
-    rewards: Floats
-    """The posterior mean of each state's reward."""
-    reward_intervals: Floats
-    r_hat: float
-    """The worst over the states."""
-    effective_sample_size: float
-    converged: bool
-    unidentified: list[str]
-    """The states whose reward is almost as uncertain as it was under the prior."""
-    agreement: float
-    """The share of the demonstrated actions that the apprentice takes too."""
-    policy_value: float | None = field(default=None, metadata=OPTIONAL)
-    optimal_value: float | None = field(default=None, metadata=OPTIONAL)
-    """Under the model's own rewards, which the inference never sees."""
-    samples: Floats = field(repr=False, metadata=HIDDEN)
-    """By chain, draw, and state that has an action."""
-
-    def save(self, folder: RunFolder) -> None:
-        from bellmesh.envs.files.csv_output import names_of, write_csv
-
-        states, (low, high) = self.spaces[0], self.reward_intervals.T
-        with folder.writing("rewards.csv") as file:
-            write_csv(
-                file,
-                {"state": names_of(states, np.arange(states.size)), "reward": self.rewards, "low": low, "high": high},
-            )
-        super().save(folder)
-
-    def _view(self) -> Arrays:
-        return super()._view() | {"rewards": self.rewards, "reward_intervals": self.reward_intervals}
-
-
-def infer_reward(
-    env: Any,
-    demonstrations: Path | str,
-    *,
-    env_options: Mapping[str, Any] | None = None,
-    state: Any = None,
-    action: str | None = None,
-    case_sensitive: bool = False,
-    rationality: float = 3.0,
-    prior_sd: float = 1.0,
-    chains: int = 4,
-    draws: int = 1000,
-    discount: float | None = None,
-    seed: int = 0,
-    workers: int = 1,
-    backend: str | None = None,
-    address: str | None = None,
-    out: Path | str | None = None,
-) -> Inference:
-    """Each state's reward has a normal prior of mean 0, and actions are shown with odds of exp(rationality * Q*).
-
+    Each state's reward has a normal prior of mean 0, and actions are shown with odds of exp(rationality * Q*).
     The discount is the model's own if that is below 1, and otherwise 0.95. The result does not depend on `workers`.
     """
-    for name, value, least in (("chains", chains, 1), ("draws", draws, 20), ("seed", seed, 0)):
-        in_range(name, value, least, whole=True)
-    in_range("workers", workers, 1, MAX_WORKERS, whole=True)
-    in_range("rationality", rationality, 1e-9)
-    in_range("prior_sd", prior_sd, 1e-9)
-    environment = resolve(env, env_options)
+    environment, chains, draws = resolve(options.env, options.env_options), options.chains, options.draws
     if (model := environment.model) is None:
         raise InputError(
             f"Inferring a reward needs the transitions of {environment.description.name}, with the state in view."
@@ -111,19 +55,23 @@ def infer_reward(
             " the draws."
         )
     own = model.objective.discount if model.objective else 1.0
-    objective = Objective((own if own < 1 else 0.95) if discount is None else discount)
+    objective = Objective((own if own < 1 else 0.95) if options.discount is None else options.discount)
     if objective.discount == 1:
         raise InputError("With discount 1 most rewards have no finite values. Use a discount below 1.")
-    counts = _shown(Path(demonstrations).expanduser(), Columns.given(state, action=action), model, case_sensitive)
+    columns = Columns.given(options.state, action=options.action)
+    counts = _demonstrated(Path(options.demonstrations).expanduser(), columns, model, options.case_sensitive)
     with contextlib.ExitStack() as stack:
-        if out is not None:
-            settings = {"command": "infer-reward", "environment_identity": model.identity, "objective": str(objective)}
-            numbers = {"rationality": rationality, "prior_sd": prior_sd, "chains": chains, "seed": seed}
-            folder = stack.enter_context(
-                RunFolder(out, settings | numbers | {"log_identity": hashlib.sha256(counts.tobytes()).hexdigest()})
-            )
-        hosts = stack.enter_context(open_backend(backend, address, size := min(workers, chains)))
-        arguments = hosts.share(model), counts, objective.discount, float(rationality * prior_sd), seed
+        folder = None
+        if options.out is not None:
+            derived = {
+                "environment_identity": model.identity,
+                "objective": str(objective),
+                "log_identity": hashlib.sha256(counts.tobytes()).hexdigest(),
+            }
+            folder = stack.enter_context(folder_for(options, options.out, derived))
+        size, prior_sd = workers_for(options, chains, "chain"), options.prior_sd
+        hosts = stack.enter_context(open_backend(options.backend, options.address, size))
+        arguments = hosts.share(model), counts, objective.discount, float(options.rationality * prior_sd), options.seed
         supervisor = stack.enter_context(
             contextlib.closing(Supervisor(hosts, "Worker", Chains, lambda _: arguments, size))
         )
@@ -134,12 +82,12 @@ def infer_reward(
                 [one for i in range(0, chains, size) for one in supervisor.ask("run", calls[i : i + size])]
             )
             result = _result(model, objective, counts, samples, prior_sd, elapsed)
-        if out is not None:
+        if folder:
             result.save(folder)
     return result
 
 
-def _shown(path: Path, columns: Columns, model: Model, case_sensitive: bool) -> Floats:
+def _demonstrated(path: Path, columns: Columns, model: Model, case_sensitive: bool) -> Floats:
     """How often each pair was demonstrated. A row with no action, such as an episode's last, is passed over."""
     sheet = open_log(path, columns, paid=False)
     (state,), states, _ = states_in(sheet, columns, case_sensitive=case_sensitive)
@@ -168,8 +116,9 @@ def _shown(path: Path, columns: Columns, model: Model, case_sensitive: bool) -> 
 
 
 def _result(
-    model: Model, objective: Objective, counts: Floats, samples: Floats, prior_sd: float, elapsed: Any
+    model: Model, objective: Objective, counts: Floats, samples: Floats, prior_sd: float, elapsed: Callable[[], float]
 ) -> Inference:
+    """Summarise the posterior `samples`, which are by chain, draw and state, and plan for their mean."""
     live, pooled = model.live_states, samples.reshape(-1, samples.shape[2])
     env = Described(dataclasses.replace(model.description, costs=False), model)
 

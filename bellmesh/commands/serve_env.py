@@ -1,39 +1,23 @@
 """`serve-env`: put an environment behind gRPC. `RemoteEnv`: use one from other libraries."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
-
-from bellmesh.core.errors import unknown
-from bellmesh.envs.description import Mode
+from bellmesh.commands.listening import server_credentials
+from bellmesh.options.declaration import takes
+from bellmesh.options.services import ServeEnvOptions
 from bellmesh.server.resolve import resolve
 from bellmesh.server.rpc.env_service import serve_environment
 from bellmesh.server.rpc.gym_view import GymView
 from bellmesh.server.rpc.hosting import Server
-from bellmesh.server.rpc.security import Credentials
 
 
-def serve_env(
-    env: Any,
-    *,
-    env_options: Mapping[str, Any] | None = None,
-    listen: str = "127.0.0.1:0",
-    mode: Mode | None = None,
-    protocol: str = "bellmesh",
-    tls_cert: Path | None = None,
-    tls_key: Path | None = None,
-    token_file: Path | None = None,
-    insecure: bool = False,
-) -> Server:
+@takes(ServeEnvOptions)
+def serve_env(options: ServeEnvOptions) -> Server:
     """Start serving in the background. The result has `address` and `stop()`, and works in a `with` block."""
-    credentials = Credentials.for_server(tls_cert, tls_key, token_file)
-    if protocol == "dm-env-rpc":
+    credentials, environment = server_credentials(options), resolve(options.env, options.env_options)
+    if options.protocol == "dm-env-rpc":
         from bellmesh.server.rpc.dm_env_rpc.service import serve
 
-        return serve(resolve(env, env_options), listen, credentials, insecure)
-    if protocol != "bellmesh":
-        raise unknown("protocol", protocol, ("bellmesh", "dm-env-rpc"))
-    return serve_environment(resolve(env, env_options), listen, mode, credentials, insecure)
+        return serve(environment, options.listen, credentials, options.insecure)
+    return serve_environment(environment, options.listen, options.mode, credentials, options.insecure)
 
 
 class RemoteEnv(GymView):

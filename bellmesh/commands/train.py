@@ -4,9 +4,8 @@ import contextlib
 import dataclasses
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from bellmesh.agents import state
 from bellmesh.agents.contract import Learner, Task
@@ -17,17 +16,21 @@ from bellmesh.agents.policies.stored import is_savable
 from bellmesh.agents.policies.stored_names import about_folder
 from bellmesh.agents.policies.tuning import Tuning
 from bellmesh.agents.registry import Agent
+from bellmesh.commands.folders import folder_for
 from bellmesh.commands.train_result import run_of
+from bellmesh.commands.unused import idle_agent_options, refuse_unless_continuing, trust_notes
 from bellmesh.core.archives import read_arrays
 from bellmesh.core.errors import DamagedError, InputError
 from bellmesh.core.objective import choose_objective
-from bellmesh.core.options import count_of, in_range
+from bellmesh.core.options import in_range
 from bellmesh.core.user_code.data_files import digests_of
-from bellmesh.envs.description import Description, Mode, in_mode
+from bellmesh.envs.description import Description, in_mode
 from bellmesh.envs.environment import Environment
+from bellmesh.options.commands import TrainOptions
+from bellmesh.options.declaration import takes
 from bellmesh.results.run import Run
 from bellmesh.results.tables import NOT_SAVED
-from bellmesh.server.cluster.backends import MAX_WORKERS, open_backend
+from bellmesh.server.cluster.backends import open_backend
 from bellmesh.server.resolve import resolve
 from bellmesh.server.runs.coordinator import Coordinator, Progress, curve_in
 from bellmesh.server.runs.folder import FINAL, RunFolder
@@ -43,102 +46,36 @@ _BYTES_A_LANE = 150
 log = logging.getLogger("bellmesh")
 
 
-def train(
-    env: Any,
-    agent: Any,
-    *,
-    steps: int | None = None,
-    until_gap: float | None = None,
-    env_options: Mapping[str, Any] | None = None,
-    agent_options: Mapping[str, Any] | None = None,
-    mode: Mode | None = None,
-    deadline: float | None = None,
-    policy: Any = None,
-    trust: bool = False,
-    tune: str | Mapping[str, Any] | None = None,
-    discount: float | None = None,
-    horizon: int | None = None,
-    average: bool = False,
-    seed: int = 0,
-    workers: int = 1,
-    lanes: int | None = None,
-    round_steps: int | None = None,
-    backend: str | None = None,
-    address: str | None = None,
-    env_servers: int = 0,
-    timeout: float | None = None,
-    out: Path | str | None = None,
-    on_progress: Callable[[float], None] | None = None,
-) -> Run:
+@takes(TrainOptions)
+def train(options: TrainOptions) -> Run:
     """Train `agent` for `steps` in all, over `workers` that each drive `lanes`.
 
     On one type of processor, the same seed, workers and lanes give the same tables on every back end, unless there is
     a `deadline`.
     With `out`, the same call continues an unfinished run, and more steps extend it.
     """
-    in_range("seed", seed, 0, whole=True)
-    in_range("workers", workers, 1, MAX_WORKERS, whole=True)
-    in_range("env_servers", env_servers, 0, MAX_WORKERS, whole=True)
-    if round_steps is not None:
-        in_range("round_steps", round_steps, 1, 2**62, whole=True)
-    learner, environment = Agent.named(agent, agent_options), resolve(env, env_options, timeout)
-    description = in_mode(environment.description, mode)
-    budget = _steps(steps, until_gap, description, learner)
-    _check_mode(description.mode, until_gap, deadline, policy)
-    tuning, policy = (None, policy) if tune is None else (Tuning.of(policy, tune), None)
-    objective = choose_objective(description.objective, discount, horizon, average)
-    lanes = _lanes(learner.cls.needs.lanes if lanes is None else lanes, environment, description, env_servers)
-    task = Task(
-        description.observations,
-        description.actions,
-        objective,
-        description.mode,
-        lanes,
-        int(workers),
-        deadline=deadline,
-        seed=int(seed),
-        tuning=tuning,
-        known=learner.knowledge_of(environment),
+    agent = Agent.named(options.agent, options.agent_options)
+    environment = resolve(options.env, options.env_options, options.timeout)
+    job = _job(options, agent, environment)
+    budget, progress = _steps(options, job.description, agent), Progress.of(job)
+    folder = None if options.out is None else _folder(options, options.out, job, environment)
+    unused = refuse_unless_continuing(idle_agent_options(agent, job.task), folder) + trust_notes(
+        options, options.policy
     )
-    if policy is not None:
-        task = dataclasses.replace(task, policy=load_followed(policy, environment, objective, trust))
-    if workers * lanes > MAX_ALL_LANES:
-        raise InputError(f"Workers times lanes is {workers * lanes:,}; the limit is {MAX_ALL_LANES:,}.")
-    job = Job(
-        description, learner, task, int(seed), round_steps, audited=until_gap is not None and not environment.model
-    )
-    progress = Progress.of(job)
-    gaps, notes = gaps_for(environment, task)
+    gaps, notes = gaps_for(environment, job.task)
     job = dataclasses.replace(job, gaps=gaps)
-    watch = None if until_gap is None else _GapWatch(gap_finder(environment, task, job.seed, job.traits), until_gap)
-
-    def after_round(progress: Progress) -> bool:
-        if on_progress:
-            on_progress(progress.steps / budget)
-        return watch is not None and watch.is_reached(progress)
-
-    with contextlib.ExitStack() as stack:
-        folder = None
-        if out is not None:
-            settings = {"command": "train", "environment_identity": environment.identity, **job.settings}
-            settings["environment_servers"] = env_servers if env_servers > workers else None  # They split the lanes.
-            settings["names"] = learner.names_in(environment)
-            settings["data_files"] = digests_of(environment.data_files)
-            definitions = {"environment": environment.definition, **job.definitions}
-            folder = stack.enter_context(RunFolder(out, settings, definitions=definitions))
+    watch = None
+    if options.until_gap is not None:
+        watch = _GapWatch(gap_finder(environment, job.task, job.seed, job.traits), options.until_gap)
+    with folder or contextlib.nullcontext():
+        if folder:
             with about_folder(folder.path):
                 progress = _stored(folder, job, budget) or progress
         if progress.steps < budget and not (watch and progress.steps and watch.is_reached(progress)):
-            with (
-                open_backend(backend, address, workers + env_servers, _bytes_held(progress.learner, task)) as hosts,
-                WorkerGroup(hosts, job, environment, env_servers, timeout) as group,
-            ):
-                Coordinator(job, group, progress, folder.save_checkpoint if folder else None).run(budget, after_round)
-            job.require_numbers(progress.learner)
-            if folder:
-                folder.write_arrays(FINAL, progress.arrays())
-        verdict = {"converged": watch.is_reached(progress, now=True), "gap": watch.gap} if watch else {}
-        run = run_of(job, environment, progress, tuple(dict.fromkeys(notes)), **verdict)
+            _learn(options, job, environment, progress, budget, watch, folder)
+        run = run_of(job, environment, progress, (*dict.fromkeys(notes), *unused))
+        if watch:
+            run = dataclasses.replace(run, converged=watch.is_reached(progress, now=True), gap=watch.gap)
         if folder:
             if run.learned and not is_savable(run.learned):
                 run = dataclasses.replace(run, notes=(*run.notes, NOT_SAVED))
@@ -146,7 +83,77 @@ def train(
     return run
 
 
+def _job(options: TrainOptions, agent: Agent, env: Environment) -> Job:
+    """What the learner is set to do, with every default that depends on the environment filled in."""
+    description = in_mode(env.description, options.mode)
+    for name, needed in (("until_gap", "offline"), ("deadline", "online")):
+        if description.mode != needed and (flags := options.stated(name)):
+            raise InputError(f"{flags[0]} is for {needed} runs, and this one is {description.mode}.")
+    tuning = None if options.tune is None else Tuning.of(options.policy, options.tune)
+    objective = choose_objective(description.objective, options.discount, options.horizon, options.average)
+    lanes = _lanes(options.lanes or agent.cls.needs.lanes, env, description, options.env_servers)
+    task = Task(
+        description.observations,
+        description.actions,
+        objective,
+        description.mode,
+        lanes,
+        options.workers,
+        deadline=options.deadline,
+        seed=options.seed,
+        tuning=tuning,
+        known=agent.knowledge_of(env),
+    )
+    if options.policy is not None and tuning is None:
+        task = dataclasses.replace(task, policy=load_followed(options.policy, env, objective, options.trust))
+    if task.workers * lanes > MAX_ALL_LANES:
+        raise InputError(f"Workers times lanes is {task.workers * lanes:,}; the limit is {MAX_ALL_LANES:,}.")
+    audited = options.until_gap is not None and not env.model
+    return Job(description, agent, task, options.seed, options.round_steps, audited=audited)
+
+
+def _folder(options: TrainOptions, out: Path | str, job: Job, env: Environment) -> RunFolder:
+    derived = {
+        "environment_identity": env.identity,
+        **job.settings,
+        # Servers that outnumber the workers split their lanes, and only that changes the run.
+        "environment_servers": options.env_servers if options.env_servers > options.workers else None,
+        "names": job.agent.names_in(env),
+        "data_files": digests_of(env.data_files),
+    }
+    return folder_for(options, out, derived, {"environment": env.definition, **job.definitions})
+
+
+def _learn(
+    options: TrainOptions,
+    job: Job,
+    env: Environment,
+    progress: Progress,
+    budget: int,
+    watch: "_GapWatch | None",
+    folder: RunFolder | None,
+) -> None:
+    """Start the workers, and advance `progress` until it has `budget` steps or the gap is reached."""
+
+    def after_round(progress: Progress) -> bool:
+        if options.on_progress:
+            options.on_progress(progress.steps / budget)
+        return watch is not None and watch.is_reached(progress)
+
+    processes, held = options.workers + options.env_servers, _bytes_held(progress.learner, job.task)
+    with (
+        open_backend(options.backend, options.address, processes, held) as hosts,
+        WorkerGroup(hosts, job, env, options.env_servers, options.timeout) as group,
+    ):
+        Coordinator(job, group, progress, folder.save_checkpoint if folder else None).run(budget, after_round)
+    job.require_numbers(progress.learner)
+    if folder:
+        folder.write_arrays(FINAL, progress.arrays())
+
+
 class _GapWatch:
+    """Tells whether the policy is within `wanted` of optimal. That is slow, so it is asked ever more rarely."""
+
     def __init__(self, find: Callable[[Learner], float], wanted: float) -> None:
         self._find, self._wanted = find, wanted
         self._looked_at, self.gap = 0, math.inf
@@ -158,28 +165,19 @@ class _GapWatch:
 
 
 def _bytes_held(learner: Learner, task: Task) -> int:
-    """About the least that the workers hold between them."""
+    """A rough lower bound on the memory that the workers need between them."""
     arrays = state.shared(learner) | state.kept(learner)
     return task.workers * (sum(array.nbytes for array in arrays.values()) + _BYTES_A_LANE * task.lanes)
 
 
-def _steps(steps: float | None, until_gap: float | None, description: Description, agent: Agent) -> int:
-    if steps is None:
-        return agent.usual_steps(description) * (1 if until_gap is None else 10_000 if description.compiled else 100)
-    return count_of("steps", steps)
-
-
-def _check_mode(mode: Mode, until_gap: float | None, deadline: float | None, policy: Any) -> None:
-    for name, value, needed in (("until_gap", until_gap, "offline"), ("deadline", deadline, "online")):
-        if value is not None:
-            in_range(name, value, 1e-300)
-            if mode != needed:
-                raise InputError(f"--{name.replace('_', '-')} is for {needed} runs, and this one is {mode}.")
-    if until_gap is not None and policy is not None:
-        raise InputError("A given policy does not improve, so --until-gap cannot go with --policy.")
+def _steps(options: TrainOptions, description: Description, agent: Agent) -> int:
+    """The most steps to take. A run that stops at a gap is by default allowed far more."""
+    factor = 1 if options.until_gap is None else 10_000 if description.compiled else 100
+    return options.steps or agent.usual_steps(description) * factor
 
 
 def _lanes(lanes: int | None, env: Environment, description: Description, env_servers: int) -> int:
+    """Each worker's lanes: those asked for, or else as many as suit the environment."""
     if env_servers and env.is_remote:
         raise InputError(f"{description.name} is already a server, so there are no environment servers to start.")
     if lanes is None and env_servers:

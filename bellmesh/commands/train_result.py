@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from typing import Any
 
 import numpy as np
 
@@ -17,8 +16,8 @@ from bellmesh.server.runs.coordinator import Progress
 from bellmesh.server.runs.job import Job
 
 
-def run_of(job: Job, env: Environment, progress: Progress, notes: tuple[str, ...], **more: Any) -> Run:
-    """The result of a run that has made this `progress`. `more` are further fields."""
+def run_of(job: Job, env: Environment, progress: Progress, notes: tuple[str, ...]) -> Run:
+    """The result of a run that has made this `progress`."""
     task, curve = job.task, progress.columns()
     estimate = job.agent.estimate(progress.learner, task, env)
     curve["total_reward"] = shown(env, curve["total_reward"])
@@ -27,9 +26,10 @@ def run_of(job: Job, env: Environment, progress: Progress, notes: tuple[str, ...
             del curve[column]
     if env.model is not None:
         notes += env.model.notes
+    unvisited = None
     if estimate.values is not None:
         listed = env.model.live_states if env.model and not estimate.states else slice(None)
-        more["unvisited"] = int(np.isnan(estimate.values[listed]).sum())
+        unvisited = int(np.isnan(estimate.values[listed]).sum())
     if job.description.hidden and task.known is None and job.traits.history:
         seen = f"last {job.traits.history} observations".replace("last 1 observations", "last observation")
         notes += (f"The state is hidden, and this policy sees only the {seen}. It may be far from optimal.",)
@@ -48,23 +48,26 @@ def run_of(job: Job, env: Environment, progress: Progress, notes: tuple[str, ...
         curve=curve,
         estimate=estimate,
         learner=progress.learner,
-        **more,
+        unvisited=unvisited,
     )
     return _scored(_judged(run, job) if task.tuning else run, job)
 
 
 def _judged(run: Run, job: Job) -> Run:
-    """With a tuned rule's value on fresh episodes. A real system is not made to run more episodes for this."""
+    """Add a tuned rule's value on fresh episodes. A real system is not made to run more episodes for this."""
     if job.task.mode == "online":
         return run
 
     objective = job.task.objective
-    aim: Any = (
-        {"average": True} if objective.average else {"discount": objective.discount, "horizon": objective.horizon}
-    )
     try:
         value = evaluate(
-            run.env, run.controller, episodes=None if job.description.compiled else 100, seed=job.seed, **aim
+            run.env,
+            run,
+            episodes=None if job.description.compiled else 100,
+            seed=job.seed,
+            discount=None if objective.average else objective.discount,
+            horizon=objective.horizon,
+            average=objective.average,
         ).value
     except InputError as error:
         return dataclasses.replace(run, notes=(*run.notes, str(error)))
@@ -72,7 +75,7 @@ def _judged(run: Run, job: Job) -> Run:
 
 
 def _scored(run: Run, job: Job) -> Run:
-    """With the exact values, on the model that applied last. What was learned is never lost for want of them."""
+    """Add the exact values, on the model that applied last. If they cannot be found, the run gets a note instead."""
     ticks = run.steps / (run.workers * run.lanes)
     models = [model for first, model in run.env.phases() if first < ticks]
     if not models:
@@ -85,16 +88,14 @@ def _scored(run: Run, job: Job) -> Run:
         table = table or (run.controller.as_table(models[-1]) if run.controller and not job.task.tuning else None)
     if table is None:
         return run
-    found: dict[str, Any] = {"policy_value": math.nan, "notes": run.notes}
+    run = dataclasses.replace(run, policy_value=math.nan, optimal_value=None if policy else math.nan)
     try:
         if policy is None:
-            found["optimal_value"] = math.nan
-            found["optimal_value"] = shown(run.env, planner.plan(models[-1], objective).start_value)
+            optimum = planner.plan(models[-1], objective).start_value
+            run = dataclasses.replace(run, optimal_value=shown(run.env, optimum))
         exact = planner.evaluate(models[-1], objective, table)
         planner.require_value(exact, "the policy")
-        found["policy_value"] = shown(run.env, exact.start_value)
-        if policy:
-            found["rms_error"] = rms_error(run.estimate, exact.values)
-    except InputError as error:
-        found["notes"] += (str(error),)
-    return dataclasses.replace(run, **found)
+        error = rms_error(run.estimate, exact.values) if policy else None
+        return dataclasses.replace(run, policy_value=shown(run.env, exact.start_value), rms_error=error)
+    except InputError as refusal:
+        return dataclasses.replace(run, notes=(*run.notes, str(refusal)))

@@ -12,6 +12,8 @@ import numpy as np
 
 from bellmesh.core.archives import RESULT, read_arrays, read_json, read_settings
 from bellmesh.core.errors import InputError, some
+from bellmesh.options.commands import ReportOptions
+from bellmesh.options.declaration import takes
 from bellmesh.reports import sections
 from bellmesh.results.comparison import Comparison, Scores, shard_name
 from bellmesh.results.tables import VIEW
@@ -37,9 +39,10 @@ class Report:
         return files | (self.comparison.to_json() if self.comparison else {})
 
 
-def report(folder: Path | str) -> Report:
+@takes(ReportOptions)
+def report(options: ReportOptions) -> Report:
     """Write `report.html`, which needs no other file, and a PNG of each picture. The run need not have finished."""
-    path = Path(folder).expanduser()
+    path = Path(options.folder).expanduser()
     settings, comparison = read_settings(path), None
     result = read_json(path / RESULT) or {}
     if settings["command"] == "compare":

@@ -3,19 +3,21 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from bellmesh.core.archives import RESULT
-from bellmesh.core.arrays import Array
+from bellmesh.core.arrays import Array, Floats
+from bellmesh.core.intervals import Interval
 from bellmesh.envs.environment import Environment
 from bellmesh.envs.tables.model import Model
 from bellmesh.server.runs.folder import RunFolder
 
 HIDDEN = {"hidden": True}
-
 OPTIONAL = {"optional": True}
+
+Rewards = TypeVar("Rewards", float, Floats, Interval)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,13 +42,14 @@ class Result:
         return found
 
     def save(self, folder: RunFolder) -> None:
+        """Write its files. `result.json` comes last, so a folder that has it is complete."""
         folder.write_json(RESULT, self.to_json())
 
     def _json(self, name: str, value: object) -> object:
         return plain(value)
 
 
-def shown(env: Environment | Model, rewards: Any) -> Any:
+def shown(env: Environment | Model, rewards: Rewards) -> Rewards:
     """Rewards as the user knows them: costs get their sign back."""
     return 0.0 - rewards if env.description.costs else rewards
 

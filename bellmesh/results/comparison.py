@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -21,11 +21,36 @@ REGRET = "Regret is the sum, over the steps taken, of V*(s) - Q*(s, a) under the
 _ALL_PAIRS_UP_TO = 12
 
 
+class About(TypedDict):
+    """What a comparison is of."""
+
+    environment: str
+    objective: str
+    costs: bool
+    seeds: int
+    """In all, over every shard."""
+    labels: list[str]
+    """The agents' names, with any swept options."""
+    measures: list[str]
+    """Those of `MEASURES` that apply."""
+    notes: list[str]
+
+
+class Failure(TypedDict):
+    """A run of one agent on one seed that did not finish."""
+
+    agent: str
+    seed: int
+    error: str
+
+
 @dataclass
 class Scores:
-    about: dict[str, Any]
-    """The environment, objective, costs, labels of the agents, measures that apply, and notes."""
+    """Every measurement of a comparison, or of one shard of it. This is what its checkpoints hold."""
+
+    about: About
     marks: Ints
+    """The steps at which the measures are taken."""
     seeds: Ints
     table: Floats
     """By agent, seed, each of `MEASURES` and mark. Rewards have the sign that the user knows."""
@@ -35,16 +60,17 @@ class Scores:
     seconds: float = 0.0
 
     @classmethod
-    def empty(cls, about: dict[str, Any], marks: Ints, seeds: Ints) -> "Scores":
+    def empty(cls, about: About, marks: Ints, seeds: Ints) -> "Scores":
         shape = len(about["labels"]), len(seeds)
         return cls(about, marks, seeds, np.full((*shape, len(MEASURES), len(marks)), np.nan), np.zeros(shape, bool), {})
 
     @classmethod
     def of(cls, arrays: Arrays) -> "Scores":
+        """Read back what `arrays` gave."""
         require(arrays, ("about", "marks", "seeds", "table", "done"))
         about, failures, seconds = json.loads(arrays["about"].tobytes())
-        named = (arrays[name] for name in ("marks", "seeds", "table", "done"))
-        return cls(about, *named, {(agent, seed): why for agent, seed, why in failures}, seconds)  # type: ignore[call-arg,arg-type]
+        why = {(agent, seed): error for agent, seed, error in failures}
+        return cls(about, arrays["marks"], arrays["seeds"], arrays["table"], arrays["done"], why, seconds)
 
     def arrays(self) -> Arrays:
         text = json.dumps([self.about, [(*key, why) for key, why in self.failures.items()], self.seconds])
@@ -67,11 +93,14 @@ class Scores:
         return sound
 
     def curves(self, agent: int, measure: str) -> Floats:
+        """One agent's measure, by mark, on each seed that ran to the end."""
         return np.asarray(self.table[agent, self.sound[agent], MEASURES.index(measure)])
 
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison(Result):
+    """How each agent did over many seeds, with 95% intervals."""
+
     steps: int
     """For each seed."""
     seeds: int
@@ -79,13 +108,14 @@ class Comparison(Result):
     """Each agent's mean of each measure at the last step."""
     differences: dict[str, dict[str, Interval]]
     """Under "a - b", the same for the differences between two agents on the same seeds."""
-    failed: list[dict[str, Any]]
-    """The `agent`, `seed` and `error` of each that did not finish. The means leave them out."""
+    failed: list[Failure]
+    """The runs that did not finish. The means leave them out."""
     missing_shards: list[int] | None = field(default=None, metadata=OPTIONAL)
     scores: Scores = field(repr=False, metadata=HIDDEN)
 
     @classmethod
-    def of(cls, scores: Scores, notes: Sequence[str] = (), **more: Any) -> "Comparison":
+    def of(cls, scores: Scores, notes: Sequence[str] = (), missing_shards: list[int] | None = None) -> "Comparison":
+        """Summarise the scores. With many agents, only the first is set against each of the others."""
         about, sound, labels = scores.about, scores.sound, scores.about["labels"]
         final = {measure: scores.table[:, :, MEASURES.index(measure), -1] for measure in about["measures"]}
         pairs = itertools.combinations(range(len(labels)), 2)
@@ -97,7 +127,9 @@ class Comparison(Result):
                 if i == 0 or len(labels) <= _ALL_PAIRS_UP_TO
             }
         return cls(
-            **{key: about[key] for key in ("environment", "objective", "costs")},
+            environment=about["environment"],
+            objective=about["objective"],
+            costs=about["costs"],
             seconds=scores.seconds,
             notes=(*about["notes"], *[REGRET] * ("regret" in final), *notes),
             steps=int(scores.marks[-1]),
@@ -108,7 +140,7 @@ class Comparison(Result):
                 {"agent": labels[i], "seed": seed, "error": why} for (i, seed), why in sorted(scores.failures.items())
             ],
             scores=scores,
-            **more,
+            missing_shards=missing_shards,
         )
 
     def save(self, folder: RunFolder) -> None:

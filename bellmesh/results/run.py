@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from bellmesh.agents.contract import Estimate, Learner, Uncertainty
+from bellmesh.agents.contract import Estimate, Learner, Policy, Uncertainty
+from bellmesh.agents.policies.base import BasePolicy
 from bellmesh.agents.policies.function import FunctionPolicy
 from bellmesh.core.arrays import Arrays, Floats, Ints
 from bellmesh.core.intervals import Interval
+from bellmesh.core.spaces import Space
 from bellmesh.envs.description import Mode
 from bellmesh.envs.environment import Environment
 from bellmesh.results.base import HIDDEN, OPTIONAL, shown
-from bellmesh.results.tables import Tables, table_fields, uncertainty_fields
+from bellmesh.results.tables import TableFields, Tables, UncertaintyFields, table_fields, uncertainty_fields
 from bellmesh.results.value_surface import plane
 from bellmesh.server.runs.folder import RunFolder
 
@@ -80,16 +82,28 @@ class Run(Tables):
         return state, action, shown(self.env, self.estimate.q[state, action])
 
 
+class LearnedFields(TableFields, UncertaintyFields):
+    """The fields of `Tables` that come from a learner."""
+
+    notes: tuple[str, ...]
+    env: Environment
+    learned: Policy | None
+    states: Space | None
+
+
 def learned_fields(
     env: Environment, estimate: Estimate, uncertainty: Uncertainty | None, notes: tuple[str, ...] = ()
-) -> dict[str, Any]:
-    """The fields of `Tables`."""
+) -> LearnedFields:
+    """The fields of `Tables`, from what a learner has estimated. Its own notes follow `notes`."""
+    policy = estimate.policy
+    assert policy is None or isinstance(policy, BasePolicy), "Agent.estimate wraps a plain function"
     if uncertainty and env.description.masked and isinstance(estimate.policy, FunctionPolicy):
         uncertainty, notes = None, (*notes, "With features there are no intervals where some actions are illegal.")
-    own = {
+    return {
         "notes": (*notes, *estimate.notes, *(uncertainty.notes if uncertainty else ())),
         "env": env,
-        "learned": estimate.policy,
+        "learned": policy,
         "states": None if estimate.values is None else estimate.states,
+        **table_fields(env, estimate.values, estimate.actions),
+        **uncertainty_fields(env, uncertainty),
     }
-    return own | table_fields(env, estimate.values, estimate.actions) | uncertainty_fields(env, uncertainty)

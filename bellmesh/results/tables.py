@@ -4,7 +4,7 @@ import functools
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypedDict
 
 import numpy as np
 
@@ -24,13 +24,28 @@ VIEW = "view.npz"
 NOT_SAVED = "Its function was given in Python, not as FILE.py:name, so the policy is not saved."
 
 
+class TableFields(TypedDict):
+    """The fields of `Tables` that hold the values and the policy."""
+
+    values: Floats | None
+    policy: Ints | None
+    actions: Ints | None
+
+
+class UncertaintyFields(TypedDict, total=False):
+    """The fields of `Tables` that come from a posterior."""
+
+    value_intervals: Floats
+    probability_best: Floats | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Tables(Result):
     """A result with a value for each state and, unless it is passive, a policy."""
 
     env: Environment = field(repr=False, metadata=HIDDEN)
-    values: Floats = field(default=None, metadata=OPTIONAL)  # type: ignore[arg-type]
-    """In state order. NaN where there is none."""
+    values: Floats | Any = field(default=None, metadata=OPTIONAL)
+    """In state order, NaN where a state has none. None if the states cannot be listed, or the result is simulated."""
     policy: Ints | None = field(default=None, metadata=OPTIONAL)
     """Each state's action: its number in a space of numbers, otherwise its index. One below the first means none."""
     actions: Ints | None = field(default=None, repr=False, metadata=HIDDEN)
@@ -46,7 +61,7 @@ class Tables(Result):
 
     @property
     def spaces(self) -> tuple[Finite, Finite]:
-        """What the rows and the columns of its tables are."""
+        """The states and the actions, which are the rows and the columns of its tables."""
         about = self.env.description
         return require_indexed(self.states or about.observations, "A table"), require_indexed(about.actions, "A table")
 
@@ -103,10 +118,11 @@ class Tables(Result):
         write_policy(file, *self.spaces, self.actions, refuses=not self.learned or self.learned.otherwise != ANY_LEGAL)
 
     def _ends(self) -> Arrays:
+        """The ends of the values' intervals as the columns "low" and "high", if there are any."""
         return {} if self.value_intervals is None else dict(zip(("low", "high"), self.value_intervals.T, strict=True))
 
     def _view(self) -> Arrays:
-        """What a report draws."""
+        """The arrays that a report draws."""
         if self.values is None:
             return {}
         found: Arrays = {"values": self.values, **self._ends()}
@@ -144,14 +160,15 @@ def save_controller(folder: RunFolder, controller: Policy) -> None:
         logging.getLogger("bellmesh").warning(NOT_SAVED)
 
 
-def uncertainty_fields(env: Environment, uncertainty: Uncertainty | None) -> dict[str, Any]:
+def uncertainty_fields(env: Environment, uncertainty: Uncertainty | None) -> UncertaintyFields:
+    """The fields of `Tables`, from a posterior in rewards. There are none if it has no interval at all."""
     if uncertainty is None or (uncertainty.notes and np.isnan(uncertainty.low).all()):
         return {}
     ends = np.sort(shown(env, np.column_stack([uncertainty.low, uncertainty.high])), axis=1)
     return {"value_intervals": ends, "probability_best": uncertainty.probability_best}
 
 
-def table_fields(env: Environment, values: Floats | None, actions: Ints | None) -> dict[str, Any]:
+def table_fields(env: Environment, values: Floats | None, actions: Ints | None) -> TableFields:
     """The fields of `Tables`, from values in rewards and actions as indices."""
     first = actions if actions is None or actions.ndim == 1 else actions[0]
     policy = None if first is None else first + np.int64(env.description.actions.offset)
@@ -159,6 +176,7 @@ def table_fields(env: Environment, values: Floats | None, actions: Ints | None) 
 
 
 def plan_entries(plan: Plan) -> tuple[Ints, Ints, Floats]:
+    """The state, the action and the value of each legal pair of a plan."""
     return plan.model.pair_state, plan.model.action, shown(plan.model, plan.q_values())
 
 

@@ -28,20 +28,24 @@ log = logging.getLogger("bellmesh")
 
 
 class RunFolder:
-    """Inside its `with` block the folder is locked, and holds this run or nothing yet.
+    """The folder of one run. Inside its `with` block it is locked, and holds this run or nothing yet.
 
-    It holds this run if its settings are the same. Each of `definitions`, such as the "agent", is a user's code and
-    data. Release 0.1.0 told those by a coarser setting, "agent_identity", which counts only in its folders.
+    It holds this run if its `settings` are the same. A setting that an older folder lacks is taken to have had its
+    value in `defaults`. Each of `definitions`, such as the "agent", is a user's code and data. Release 0.1.0 told those
+    apart by a coarser setting, such as "agent_identity", which counts only in its folders. `wait` is how many seconds
+    to wait for another process's lock.
     """
 
     def __init__(
         self,
         path: Path | str,
-        settings: Mapping[str, Any],
+        settings: Mapping[str, object],
         wait: float = 0.0,
-        definitions: Mapping[str, Any] | None = None,
+        definitions: Mapping[str, object] | None = None,
+        defaults: Mapping[str, object] | None = None,
     ) -> None:
         self.path, self._wait = Path(path).expanduser(), wait
+        self._defaults = defaults or {}
         self._definitions = {name: Definition(value) for name, value in (definitions or {}).items()}
         self._settings = as_stored({"format": FORMAT, **settings})
         if self._definitions:
@@ -70,15 +74,23 @@ class RunFolder:
             for definition in self._definitions.values():
                 definition.note_use()
 
+    def holds_this_run(self) -> bool:
+        """Whether this very run has already saved something here. It can be asked before the folder is entered."""
+        try:
+            return (self.path / SETTINGS).is_file() and self._has_results() and self._difference() is None
+        except OSError:  # Entering the folder reports it.
+            return False
+
     @contextlib.contextmanager
     def writing(self, name: str) -> Iterator[BinaryIO]:
+        """A file to write, which takes the name only once the block has ended well."""
         try:
             with replacing(self.path / name) as file:
                 yield file
         except OSError as error:
             raise BellmeshError(f"Cannot write {self.path / name}: {error.strerror or error}.") from error
 
-    def write_json(self, name: str, content: Any) -> None:
+    def write_json(self, name: str, content: object) -> None:
         with self.writing(name) as file:
             file.write(json.dumps(content, allow_nan=False, indent=2 if name == SETTINGS else None).encode() + b"\n")
 
@@ -87,13 +99,14 @@ class RunFolder:
             np.savez(file, allow_pickle=False, format=FORMAT, **arrays)
 
     def save_checkpoint(self, arrays: Arrays) -> None:
-        """The one before is kept, in case this one is ever found damaged."""
+        """Write a checkpoint. The one before is kept, in case this one is ever found damaged."""
         self.write_arrays(_NEXT, arrays)
         if (self.path / CHECKPOINT).exists():
             (self.path / CHECKPOINT).replace(self.path / _PREVIOUS)
         (self.path / _NEXT).replace(self.path / CHECKPOINT)
 
     def load_checkpoint(self) -> Archive | None:
+        """The latest sound checkpoint, if there is one. Any later ones, which are damaged, are set aside."""
         arrays, damaged = latest_checkpoint(self.path)
         if damaged and arrays is None:
             raise InputError(f"Every checkpoint in {self.path} is damaged. Use another folder to start again.")
@@ -103,22 +116,29 @@ class RunFolder:
         return arrays
 
     def _check_contents(self) -> None:
-        names = {path.name for path in self.path.iterdir()} if self.path.exists() else set()
-        # A run that failed before it had anything to save leaves nothing to protect.
-        if all(name.endswith(PARTIAL) or belongs_to_lock(name) for name in names - {SETTINGS}):
-            if SETTINGS in names:
+        """Refuse a folder that holds anything but this run."""
+        if not self._has_results():  # A run that failed before it had anything to save leaves nothing to protect.
+            if (self.path / SETTINGS).exists():
                 read_settings(self.path)
-            return
-        if difference := next(_differences(read_settings(self.path), self._settings), None):
+        elif difference := self._difference():
             raise InputError(f"{self.path} holds a different run: {difference}. Use another folder.")
 
+    def _has_results(self) -> bool:
+        names = {path.name for path in self.path.iterdir()} if self.path.exists() else set()
+        return not all(name.endswith(PARTIAL) or belongs_to_lock(name) for name in names - {SETTINGS})
 
-def as_stored(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """As JSON gives them back. A function goes by its name, since its address is not the same twice."""
-    return json.loads(json.dumps(settings, default=lambda one: getattr(one, "__qualname__", None) or str(one)))  # type: ignore[no-any-return]
+    def _difference(self) -> str | None:
+        defaults = as_stored(self._defaults)
+        return next(_differences(defaults | read_settings(self.path), self._settings), None)
+
+
+def as_stored(settings: Mapping[str, object]) -> dict[str, Any]:
+    """The settings as JSON gives them back. A function goes by its name, since its address is not the same twice."""
+    return dict(json.loads(json.dumps(settings, default=lambda one: getattr(one, "__qualname__", None) or str(one))))
 
 
 def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> Iterator[str]:
+    """Each way in which a folder's settings differ from those wanted, in words."""
     digests = {
         name: one for name, one in wanted.get("definitions", {}).items() if name in stored.get("definitions", ())
     }
@@ -128,6 +148,8 @@ def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> Iterator[str
             if stored["definitions"][name] != digests[name] if name in digests else stored.get(key) != value:
                 yield f"the {name}'s definition differs"
         elif key not in ("format", "definitions", "names", "data_files") and stored.get(key) != value:
+            if isinstance(value, int | float) and stored.get(key) == str(value):
+                continue  # Release 0.1.0 stored a NumPy number as text.
             yield f"the {key.replace('_', ' ')} differs ({stored.get(key)} there, {value} here)"
     if "names" in stored and "names" in wanted and stored["names"] != wanted["names"]:
         yield "the names of the states or actions differ, or their order"
@@ -137,7 +159,10 @@ def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> Iterator[str
 
 
 class Checkpoints:
-    """Calls `save` every two seconds or so while that is cheap, and as its block ends if that is not by a bug."""
+    """Decides when to call `save`: every two seconds or so while that is cheap, and when its block ends.
+
+    Nothing is saved if the block ends with an unexpected exception, since the state may then be half changed.
+    """
 
     def __init__(self, save: Callable[[], None] | None) -> None:
         self._save, self._is_stale = save, False
@@ -146,16 +171,18 @@ class Checkpoints:
         self._due = time.perf_counter() + _CHECKPOINT_SECONDS
         return self
 
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is None or isinstance(error, BellmeshError | KeyboardInterrupt):
             self.flush()
 
     def changed(self) -> None:
+        """Record that there is something new, and save it if a checkpoint is due."""
         self._is_stale = True
         if time.perf_counter() >= self._due:
             self.flush()
 
     def flush(self) -> None:
+        """Save now, if anything has changed."""
         if self._save and self._is_stale:
             began, self._is_stale = time.perf_counter(), False
             self._save()
@@ -173,7 +200,7 @@ class Checkpoints:
 
 
 def latest_checkpoint(folder: Path) -> tuple[Archive | None, list[Path]]:
-    """The last sound one, and any later ones that are damaged."""
+    """A folder's last sound checkpoint, and the paths of any later ones that are damaged."""
     damaged: list[Path] = []
     for path in (folder / name for name in (_NEXT, CHECKPOINT, _PREVIOUS)):
         try:

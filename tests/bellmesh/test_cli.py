@@ -31,7 +31,7 @@ def test_a_job_file_gives_defaults_that_the_command_line_overrides(tmp_path):
     [
         ("solve grid43", 2, "Did you mean 'grid4x3'?"),
         ("train grid4x3 --agent adp --wrokers 2", 2, "--workers"),
-        ("train grid4x3 --agent adp --steps 1.5", 2, "not a whole number"),
+        ("train grid4x3 --agent adp --steps 1.5", 2, "steps must be a whole number"),
         ("solve grid4x3 -e slip", 2, "KEY=VALUE"),
         ("solve grid -e size=60 --discount 0.999 --time-limit 0", 1, "tolerance was missed"),
         (f"train {SUPPORT}/sims.py:Faulty -e fault=nan --agent q-learning", 1, "At step 3"),
@@ -80,7 +80,7 @@ def test_list_names_everything_with_its_options():
 
 @pytest.mark.parametrize(
     ("work", "absent"),
-    [("import bellmesh.cli", "ray grpc numba numpy"), ("bellmesh.train('grid4x3', 'adp', steps=9)", "ray grpc")],
+    [("import bellmesh.cli", "ray grpc numba numpy pydantic"), ("bellmesh.train('grid4x3', 'adp', steps=9)", "ray grpc")],
 )
 def test_heavy_libraries_are_loaded_only_when_needed(work, absent):
     code = f"import sys, bellmesh; {work}; print([name for name in {absent.split()} if name in sys.modules])"

@@ -4,6 +4,7 @@
 what today's code makes of a copy of those. Both run as plain Python, which spares compiling every learner.
 """
 
+import inspect
 import json
 import sys
 import traceback
@@ -81,7 +82,7 @@ def worth(name):
     given = (RUNS | SOLVED).get(name, {"env": "pump.csv"})
     if not any(Path(name).glob("policy.*")):
         return None
-    more = {"trust": True} if "trust" in bellmesh.evaluate.__kwdefaults__ else {}
+    more = {"trust": True} if "trust" in inspect.signature(bellmesh.evaluate).parameters else {}
     options = given.get("env_options")
     return bellmesh.evaluate(given["env"], name, env_options=options, horizon=3, episodes=8, **more).value.mean
 
