@@ -53,9 +53,8 @@ def fit(options: FitOptions) -> Fit:
     with stopwatch() as elapsed:
         steps = read_log(Path(options.log).expanduser(), columns, options.case_sensitive)
         if objective.kind != "discounted" and steps.terminal.any() == objective.average:
-            raise InputError(
-                f"{'Some' if objective.average else 'No'} steps of {steps.name} end an episode, so it has no {objective}."
-            )
+            how_many = "Some" if objective.average else "No"
+            raise InputError(f"{how_many} steps of {steps.name} end an episode, so it has no {objective}.")
         ask, listed = fallback_for(against, steps, columns)
         actions, keys, chances = pairs_of(ask, steps)
         evidence = Evidence.of(steps, objective, keys, actions.size)

@@ -203,14 +203,9 @@ def takes(options: "Signed[Parameters, Given]") -> "Decorator[Given, Outcome, Pa
     known, constructor = declared(options), inspect.signature(options)
 
     def decorate(work: "Work[Given, Outcome]") -> "Signed[Parameters, Outcome]":
-        def command(*args: Parameters.args, **keywords: Parameters.kwargs) -> Outcome:
-            for name in keywords:
-                if name not in known:
-                    raise unknown(f"option of {work.__name__}:", name, known)
-            try:
-                constructor.bind(*args, **keywords)
-            except TypeError as error:
-                raise TypeError(f"{work.__name__}(): {error}") from None
+        # With any annotation, Jedi would count `args` as one argument already given.
+        def command(*args, **keywords) -> Outcome:  # type: ignore[no-untyped-def]
+            _require_fit(work.__name__, constructor, args, keywords)
             return work(options(*args, **keywords))
 
         functools.update_wrapper(command, work, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
@@ -224,6 +219,19 @@ def takes(options: "Signed[Parameters, Given]") -> "Decorator[Given, Outcome, Pa
         return command
 
     return decorate
+
+
+def _require_fit(
+    function: str, signature: inspect.Signature, args: Sequence[object], keywords: Mapping[str, object]
+) -> None:
+    """Refuse an unknown keyword with a suggestion, and any other bad call in the name of the public function."""
+    for name in keywords:
+        if name not in signature.parameters:
+            raise unknown(f"option of {function}:", name, signature.parameters)
+    try:
+        signature.bind(*args, **keywords)
+    except TypeError as error:
+        raise TypeError(f"{function}(): {error}") from None
 
 
 def _members(kind: object) -> tuple[object, ...]:

@@ -96,7 +96,7 @@ def learned_fields(
 ) -> LearnedFields:
     """The fields of `Tables`, from what a learner has estimated. Its own notes follow `notes`."""
     policy = estimate.policy
-    assert policy is None or isinstance(policy, BasePolicy), "Agent.estimate wraps a plain function"
+    assert policy is None or isinstance(policy, BasePolicy)  # `Agent.estimate` has wrapped any other kind.
     if uncertainty and env.description.masked and isinstance(estimate.policy, FunctionPolicy):
         uncertainty, notes = None, (*notes, "With features there are no intervals where some actions are illegal.")
     return {

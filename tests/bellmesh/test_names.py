@@ -94,9 +94,9 @@ def test_the_parts_of_a_state_cannot_trade_places(tmp_path):
     swapped = given | {"state": "day=0:2,stock=0:2"}
     with pytest.raises(bellmesh.InputError, match="names of the states or actions differ"):
         bellmesh.serve_agent(**swapped, out=tmp_path / "run")
-    for frozen in (False, True):
+    for more in ({}, {"agent": None, "frozen": True}):
         with pytest.raises(bellmesh.InputError, match=r"as \(stock, day\)"):
-            bellmesh.serve_agent(**swapped, from_=tmp_path / "run", frozen=frozen, out=tmp_path / "live")
+            bellmesh.serve_agent(**swapped | more, from_=tmp_path / "run", out=tmp_path / "live")
 
 
 def test_a_tuned_rule_that_answers_with_positions_keeps_its_meaning(tmp_path):

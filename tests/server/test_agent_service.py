@@ -147,8 +147,9 @@ def test_a_baseline_is_in_charge_except_in_a_share_of_whole_episodes(tmp_path, s
 @pytest.mark.parametrize("frozen", [False, True])
 def test_it_can_start_from_a_run(tmp_path, frozen):
     run = bellmesh.train("grid4x3", "q-learning", out=tmp_path / "run")
-    more = {"like": "grid4x3", "from_": tmp_path / "run", "frozen": frozen, "agent_options": {"epsilon": 0}}
-    with bellmesh.serve_agent("q-learning", out=tmp_path / "live", **more) as server:
+    more = {"like": "grid4x3", "from_": tmp_path / "run", "frozen": frozen}
+    more |= {} if frozen else {"agent": "q-learning", "agent_options": {"epsilon": 0}}
+    with bellmesh.serve_agent(out=tmp_path / "live", **more) as server:
         ask = Caller(server.address)
         answers = ask.batch(*({"episode": str(state), "observation": [state]} for state in range(6)))
         assert [one.action for one in answers] == run.policy[:6].tolist()
