@@ -28,25 +28,19 @@ from .agents.state import Kept as Kept
 from .agents.state import Scratch as Scratch
 from .agents.state import Summed as Summed
 from .agents.state import part as part
-from .results.belief import Belief as Belief
 from .commands.belief import belief as belief
 from .commands.catalogue import catalogue as catalogue
 from .commands.check import check as check
 from .commands.check_learner import check_learner as check_learner
 from .commands.compare import compare as compare
-from .results.evaluation import Evaluation as Evaluation
 from .commands.evaluate import evaluate as evaluate
-from .results.fit import Fit as Fit
+from .commands.export_log import export_log as export_log
 from .commands.fit import fit as fit
-from .results.inference import Inference as Inference
 from .commands.infer_reward import infer_reward as infer_reward
 from .commands.load_policy import load_policy as load_policy
-from .commands.export_log import export_log as export_log
 from .commands.serve_agent import serve_agent as serve_agent
 from .commands.serve_env import RemoteEnv as RemoteEnv
 from .commands.serve_env import serve_env as serve_env
-from .results.solution import POMDPSolution as POMDPSolution
-from .results.solution import Solution as Solution
 from .commands.solve import solve as solve
 from .commands.train import train as train
 from .core.errors import BellmeshError as BellmeshError
@@ -65,8 +59,14 @@ from .envs.models.pomdp import POMDP as POMDP
 from .envs.simulator import Layout as Layout
 from .envs.simulator import simulator as simulator
 from .reports.page import report as report
+from .results.belief import Belief as Belief
 from .results.comparison import Comparison as Comparison
+from .results.evaluation import Evaluation as Evaluation
+from .results.fit import Fit as Fit
+from .results.inference import Inference as Inference
 from .results.run import Run as Run
+from .results.solution import POMDPSolution as POMDPSolution
+from .results.solution import Solution as Solution
 from .server.resolve import make as make
 
 __version__: str

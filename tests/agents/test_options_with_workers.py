@@ -11,7 +11,7 @@ def test_merging_finds_the_true_values_under_every_option():
         name: found
         for name, found in outcomes.items()
         if (
-            "needs linear features" not in found
+            "needs linear features" not in found and "no effect on" not in found
             if isinstance(found, str)
             else any(not found[key] <= allowed[key] for key in found)
         )

@@ -80,7 +80,10 @@ def test_list_names_everything_with_its_options():
 
 @pytest.mark.parametrize(
     ("work", "absent"),
-    [("import bellmesh.cli", "ray grpc numba numpy pydantic"), ("bellmesh.train('grid4x3', 'adp', steps=9)", "ray grpc")],
+    [
+        ("import bellmesh.cli", "ray grpc numba numpy pydantic"),
+        ("bellmesh.train('grid4x3', 'adp', steps=9)", "ray grpc"),
+    ],
 )
 def test_heavy_libraries_are_loaded_only_when_needed(work, absent):
     code = f"import sys, bellmesh; {work}; print([name for name in {absent.split()} if name in sys.modules])"
