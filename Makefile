@@ -1,13 +1,13 @@
-PYTHON ?= python3
+PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
 
 .PHONY: install demo test test-all lint stubs
 
 install: .venv/.installed
 
-.venv/.installed: pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Bellmesh needs Python 3.11 or later: set PYTHON=...")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+.venv/.installed: pyproject.toml .python-version
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "Bellmesh needs Python 3.14: set PYTHON=...")'
+	$(BIN)/python -c 'import sys; sys.exit(sys.version_info < (3, 14))' 2>/dev/null || $(PYTHON) -m venv --clear .venv
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@
 

@@ -93,7 +93,7 @@ class LoopState(NamedTuple):
         imposes: bool = False,
         gaps: RegretMeter | None = None,
         deadline: float | None = None,
-    ) -> "LoopState":
+    ) -> LoopState:
         return cls(
             state=batch.observation.copy(),
             legal=None if batch.legal is None else batch.legal.copy(),

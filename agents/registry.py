@@ -93,11 +93,11 @@ class Agent:
     options: dict[str, Any]
 
     @classmethod
-    def named(cls, agent: object, options: Mapping[str, Any] | None = None) -> "Agent":
+    def named(cls, agent: object, options: Mapping[str, Any] | None = None) -> Agent:
         return cls.located(agent).with_options(options or {})
 
     @classmethod
-    def located(cls, agent: object) -> "Agent":
+    def located(cls, agent: object) -> Agent:
         """From a built-in name, `file.py:Name` or a `@learner` class."""
         code: Any
         if not isinstance(agent, str):
@@ -113,7 +113,7 @@ class Agent:
             raise InputError(f"{name} is not a learner. Decorate its class with @bellmesh.learner.")
         return cls(name, code, {})
 
-    def with_options(self, options: Mapping[str, Any]) -> "Agent":
+    def with_options(self, options: Mapping[str, Any]) -> Agent:
         """Any file that an option names is read now, so that it travels with the agent."""
         known = option_tools.parameters(self.cls.build, 1)
         shared = {key: value for key, value in options.items() if key in self.shared_options}

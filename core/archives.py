@@ -79,7 +79,7 @@ def read_settings(folder: Path) -> dict[str, Any]:
     try:
         settings = read_json(folder / SETTINGS) or {}
         version, _ = int(settings["format"]), settings["command"]
-    except (DamagedError, ValueError, TypeError, KeyError, OverflowError):
+    except DamagedError, ValueError, TypeError, KeyError, OverflowError:
         raise InputError(f"{folder} is not a run folder, or its {SETTINGS} is damaged. It is left as it is.") from None
     _require_known(folder, version)
     return settings

@@ -1,24 +1,23 @@
 """Names for the array types used throughout, and small operations on arrays and on dicts of them."""
 
 from collections.abc import Callable
-from typing import Any, SupportsInt, TypeAlias, TypeVar, cast
+from typing import Any, SupportsInt, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-T = TypeVar("T")
 _PADDING = 128
 
-Array: TypeAlias = NDArray[Any]
-Floats: TypeAlias = NDArray[np.float64]
-Ints: TypeAlias = NDArray[np.integer[Any]]
-Flags: TypeAlias = NDArray[np.bool_]
-Seeds: TypeAlias = NDArray[np.uint64]
-Arrays: TypeAlias = dict[str, Array]
+type Array = NDArray[Any]
+type Floats = NDArray[np.float64]
+type Ints = NDArray[np.integer[Any]]
+type Flags = NDArray[np.bool_]
+type Seeds = NDArray[np.uint64]
+type Arrays = dict[str, Array]
 
 # Casts for kernels. An index that is known not to be negative spares a check at every use.
 # They are NumPy's own types, which Numba knows, and in compiled code their results serve as `int`.
-_Cast: TypeAlias = Callable[[SupportsInt], int]
+type _Cast = Callable[[SupportsInt], int]
 signed = cast(_Cast, np.int64)
 unsigned = cast(_Cast, np.uint64)
 small = cast(_Cast, np.uint32)
@@ -34,7 +33,7 @@ def read_only(array: Array) -> Array:
     return view
 
 
-def apart(value: T) -> T:
+def apart[T](value: T) -> T:
     """Move a small writable array, or each one in a named tuple, to cache lines of its own.
 
     NumPy packs small arrays together, and two threads that write to one line slow each other down.

@@ -18,11 +18,11 @@ class Interval:
         return float(vars(self)[key])
 
     @classmethod
-    def around(cls, mean: float, margin: float) -> "Interval":
+    def around(cls, mean: float, margin: float) -> Interval:
         return cls(float(mean), float(mean - margin), float(mean + margin))
 
     @classmethod
-    def of_mean(cls, samples: Floats, slack: float = 0.0) -> "Interval":
+    def of_mean(cls, samples: Floats, slack: float = 0.0) -> Interval:
         """Student's interval for the mean of independent samples, widened by `slack`."""
         from scipy.special import stdtrit
 
@@ -30,5 +30,5 @@ class Interval:
         margin = stdtrit(count - 1, 0.975) * samples.std(ddof=1) / math.sqrt(count) if count > 1 else math.inf
         return cls.around(float(samples.mean()), margin + slack)
 
-    def __rsub__(self, other: float) -> "Interval":
+    def __rsub__(self, other: float) -> Interval:
         return Interval(other - self.mean, other - self.high, other - self.low)

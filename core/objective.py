@@ -2,11 +2,11 @@
 
 import numbers
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from bellmesh.core.errors import InputError
 
-Kind: TypeAlias = Literal["discounted", "total", "horizon", "average"]
+Kind = Literal["discounted", "total", "horizon", "average"]
 
 MAX_REWARD = 1e100
 """The largest size of a reward or cost. Sums of them, and of their squares, then stay far from overflow."""

@@ -25,9 +25,9 @@ class Typed(str):
         self._require_shallow()
         try:
             return ast.literal_eval(self)
-        except (MemoryError, RecursionError):
+        except MemoryError, RecursionError:
             raise self._too_deep() from None
-        except (ValueError, SyntaxError, TypeError):
+        except ValueError, SyntaxError, TypeError:
             pass
         if self.startswith("[") and self._is_enclosed() and (items := self.items()) is not None:
             return [_inner(item) for item in items]
@@ -38,7 +38,7 @@ class Typed(str):
                 raise InputError(f"A key in {self[:80]!r} is itself a list or a dict.") from None
         return str(self)
 
-    def items(self) -> "list[Typed] | None":
+    def items(self) -> list[Typed] | None:
         """The items of `[a,b]`, `(a,b)`, `{a,b}` or `a,b`. None if its brackets do not match or an item is blank."""
         self._require_shallow()
         items = _split(self[1:-1] if self._is_enclosed() else self, ",")
@@ -46,7 +46,7 @@ class Typed(str):
             items.pop()
         return items if items is not None and all(items) else None
 
-    def entries(self) -> "list[tuple[Typed, Typed]] | None":
+    def entries(self) -> list[tuple[Typed, Typed]] | None:
         """The keys and values of `{a:1,b:2}` or `a:1,b:2`. None if it is not of that form."""
         items = self.items()
         pairs = [_split(item, ":") or [] for item in items or ()]

@@ -1,5 +1,6 @@
 """Options given as KEY=VALUE, checked against the signature of the function that takes them."""
 
+import annotationlib
 import collections.abc
 import dataclasses
 import inspect
@@ -8,12 +9,10 @@ import sys
 import types
 import typing
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from bellmesh.core.errors import InputError, unknown
 from bellmesh.core.option_text import Typed as Typed
-
-T = TypeVar("T")
 
 _LISTS = (list, collections.abc.Sequence, collections.abc.MutableSequence, collections.abc.Collection, Iterable)
 _CONTAINERS: dict[object, type] = {
@@ -37,6 +36,11 @@ def parse_pairs(pairs: list[str] | None) -> dict[str, Any]:
     return options
 
 
+def parameters_of(function: Callable[..., object]) -> Mapping[str, inspect.Parameter]:
+    """All of a function's parameters, even if an annotation names something that only type checkers import."""
+    return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF).parameters
+
+
 def parameters(function: Callable[..., object], skip: int = 0) -> dict[str, inspect.Parameter]:
     """The options of `function` after `skip` arguments. A dataclass among them stands for its fields."""
     found: dict[str, inspect.Parameter] = {}
@@ -53,7 +57,7 @@ def checked(
 ) -> dict[str, Any]:
     """`options` converted to the types that `function` declares. Errors name `owner` and may suggest `also`."""
     known = parameters(function, skip)
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters_of(function).values())
     values = {}
     for given, value in options.items():
         key = given if given in known else given.replace("-", "_")
@@ -67,7 +71,7 @@ def checked(
     return values
 
 
-def call(function: Callable[..., T], options: Mapping[str, object], *args: object) -> T:
+def call[T](function: Callable[..., T], options: Mapping[str, object], *args: object) -> T:
     """Call `function` with `checked` options. One that several dataclasses declare goes to them all."""
     own = _own_parameters(function, len(args))
     keywords = dict(options)
@@ -96,22 +100,24 @@ def count_of(name: str, value: float) -> int:
 
 
 def _own_parameters(function: Callable[..., object], skip: int) -> list[inspect.Parameter]:
-    try:
-        signature = inspect.signature(function, eval_str=True)
-    except NameError:  # An annotation names something that is imported for type checkers only.
-        signature = inspect.signature(function)
-        signature = signature.replace(parameters=[_evaluated(p, function) for p in signature.parameters.values()])
-    named = [p for p in signature.parameters.values() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-    return named[skip:]
+    named = [p for p in parameters_of(function).values() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+    return [_evaluated(parameter, function) for parameter in named[skip:]]
 
 
 def _evaluated(parameter: inspect.Parameter, function: Callable[..., object]) -> inspect.Parameter:
     """The parameter with the type that its annotation names, or with none if that cannot be found."""
-    if not isinstance(parameter.annotation, str):
+    kind = parameter.annotation
+    if isinstance(kind, typing.TypeAliasType):
+        return _evaluated(parameter.replace(annotation=kind.__value__), function)
+    if isinstance(kind, annotationlib.ForwardRef):
+        return parameter.replace(annotation=parameter.empty)
+    if not isinstance(kind, str):
         return parameter
-    names = getattr(function, "__globals__", None) or getattr(sys.modules.get(function.__module__), "__dict__", {})
+    names = getattr(inspect.unwrap(function), "__globals__", None) or getattr(
+        sys.modules.get(function.__module__), "__dict__", {}
+    )
     try:
-        return parameter.replace(annotation=eval(parameter.annotation, vars(typing) | names))
+        return parameter.replace(annotation=eval(kind, vars(typing) | names))
     except NameError:
         return parameter.replace(annotation=parameter.empty)
 

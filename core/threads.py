@@ -4,11 +4,8 @@ import functools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from bellmesh.core.errors import InputError
-
-T = TypeVar("T")
 
 # Waking a thread takes about as long as this many multiplications and additions.
 _WORTH_A_THREAD = 150_000
@@ -31,7 +28,7 @@ def _within_quota(affinity: int | None) -> int:
     return int(loky.cpu_count())
 
 
-def spread(function: Callable[..., T], size: int, work: int, *args: object, most: int = 2**31) -> list[T]:
+def spread[T](function: Callable[..., T], size: int, work: int, *args: object, most: int = 2**31) -> list[T]:
     """Call `function(begin, end, *args)` on ranges that cover `size` items, in parallel if `work` repays it."""
     parts = 1 if work < 2 * _WORTH_A_THREAD else min(usable_cores(), most, work // _WORTH_A_THREAD)
     if parts == 1:

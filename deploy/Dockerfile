@@ -1,5 +1,5 @@
 # From the top of the repository: docker build --file deploy/Dockerfile --tag IMAGE .
-FROM python:3.12-slim
+FROM python:3.14-slim
 
 # KubeRay's health probes may call wget, and it submits the job through Ray's dashboard, which is in ray[default].
 # The base image has the rest: bash for KubeRay's commands, GNU env for the entrypoint, and tar for `kubectl cp`.

@@ -150,5 +150,5 @@ def _recipe(controller: Path) -> dict[str, object]:
     stored = read_arrays(controller) or {}
     try:
         return dict(json.loads(stored["recipe"].tobytes()))
-    except (KeyError, ValueError, TypeError, RecursionError):
+    except KeyError, ValueError, TypeError, RecursionError:
         raise InputError(f"{controller} is damaged.") from None

@@ -108,7 +108,7 @@ def kubectl(*arguments: str, text: str | None = None, seconds: float | None = AN
     return done.stdout
 
 
-def patiently(attempt: Callable[[], T], seconds: float) -> T:
+def patiently[T](attempt: Callable[[], T], seconds: float) -> T:
     """Try until it works, until it has failed for that long, or until the cluster says that there is no such thing."""
     give_up, pause = time.monotonic() + seconds, 0.1
     while True:
@@ -126,7 +126,7 @@ def status_of(name: str) -> dict[str, Any]:
     answer = kubectl("get", "rayjob", name, "--output", "json")
     try:
         return dict(json.loads(answer).get("status") or {})
-    except (ValueError, TypeError, AttributeError):
+    except ValueError, TypeError, AttributeError:
         raise BellmeshError(f"kubectl get did not answer with a RayJob: {answer[:100]!r}.") from None
 
 
@@ -177,7 +177,7 @@ def holds_result(run: Path, shard: object) -> bool:
 
             run /= shard_name(*map(int, str(shard).split("/")))
         return isinstance(json.loads((run / RESULT).read_bytes()), dict)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
 
 

@@ -2,13 +2,13 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from bellmesh.core.errors import InputError, unknown
 from bellmesh.core.objective import Objective
 from bellmesh.core.spaces import MAX_INDEX, Box, Space, indexed
 
-Mode: TypeAlias = Literal["offline", "online"]
+Mode = Literal["offline", "online"]
 
 MAX_LANES = 65_536
 

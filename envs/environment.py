@@ -43,7 +43,7 @@ class Batch(NamedTuple):
     """A true flag for each action: see `legal_actions`."""
 
     @classmethod
-    def empty(cls, description: Description, lanes: int) -> "Batch":
+    def empty(cls, description: Description, lanes: int) -> Batch:
         """A batch whose lanes are all marked as truncated, so that they are due to be reset."""
         actions = description.actions.flags
         return cls(

@@ -4,7 +4,7 @@ import functools
 import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar, overload
+from typing import Any, NamedTuple, Protocol, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -28,8 +28,6 @@ from bellmesh.envs.validation import CheckedSession
 
 # A failing call may depend on chance, so it is repeated this often in search of its line.
 _REPEATS = 1000
-
-T = TypeVar("T", bound=type)
 
 
 @dataclass(frozen=True, init=False)
@@ -123,7 +121,7 @@ def _number_type(given: DTypeLike) -> DTypeLike:
     error = _wrong("state_type", "a type of number, such as np.int64 or np.float64", given)
     try:
         kind = np.dtype(given).kind
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise error from None
     if kind not in "biufcV":
         raise error
@@ -148,9 +146,9 @@ class _Defaults:
 
 
 @overload
-def simulator(cls: T, /, **options: bool) -> T: ...
+def simulator[T: type](cls: T, /, **options: bool) -> T: ...
 @overload
-def simulator(**options: bool) -> Callable[[T], T]: ...
+def simulator[T: type](**options: bool) -> Callable[[T], T]: ...
 def simulator(cls: Any = None, /, **options: bool) -> object:
     """Make a NamedTuple a compiled simulator. Its fields are its options. It defines:
 
@@ -210,7 +208,7 @@ class Simulated(NamedTuple):
             _fill_mask(self, batch.legal, lane)
 
     @classmethod
-    def of(cls, instance: Simulator, layout: Layout, seeds: Seeds) -> "Simulated":
+    def of(cls, instance: Simulator, layout: Layout, seeds: Seeds) -> Simulated:
         """The engine with one lane for each seed."""
         state: Array = np.zeros((len(seeds), layout.state_size), layout.state_type)
         limit = layout.step_limit or np.iinfo(np.int64).max

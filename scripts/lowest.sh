@@ -4,8 +4,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 rm -rf build/lowest
-python3 -m venv build/lowest
-mapfile -t pins < <(python3 - <<'PYTHON'
+"python$(cat .python-version)" -m venv build/lowest
+mapfile -t pins < <(build/lowest/bin/python - <<'PYTHON'
 import re, tomllib
 for wanted in tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"]:
     print("==".join(re.match(r"([\w-]+)>=([\d.]+)", wanted).groups()))

@@ -5,12 +5,12 @@ import inspect
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 from bellmesh.core import options as option_tools
 from bellmesh.core.errors import BellmeshError, InputError, summarise, unknown
 from bellmesh.core.jit.kernels import forget_stale
-from bellmesh.core.options import in_range
+from bellmesh.core.options import in_range, parameters_of
 from bellmesh.core.user_code.data_files import files_read
 from bellmesh.core.user_code.loading import UserCode, is_reference, target_of
 from bellmesh.envs import builtin
@@ -37,9 +37,7 @@ class SimulatorLike(Protocol):
     def describe(self) -> Layout: ...
 
 
-EnvironmentLike: TypeAlias = (
-    str | os.PathLike[str] | Environment | GymLike | SimulatorLike | Callable[..., object] | UserCode
-)
+type EnvironmentLike = str | os.PathLike[str] | Environment | GymLike | SimulatorLike | Callable[..., object] | UserCode
 """Whatever can stand for an environment. `make` lists the forms."""
 
 
@@ -132,7 +130,7 @@ def _from_code(name: str, code: object, options: dict[str, object]) -> Environme
     """The environment that a user's class, function or instance gives. Messages call it `name`."""
     target = target_of(code)
     made = target
-    if inspect.isfunction(target) and "decide" in list(inspect.signature(target).parameters)[:1]:
+    if inspect.isfunction(target) and "decide" in list(parameters_of(target))[:1]:
         from bellmesh.envs.adapters.callback import from_loop
 
         return from_loop(name, code, options)

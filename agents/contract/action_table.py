@@ -40,26 +40,26 @@ class ActionTable:
         states: int,
         steps: int = 1,
         reasons: Mapping[int, str] | None = None,
-    ) -> "ActionTable":
+    ) -> ActionTable:
         """From a row, an action and a probability for each entry, in any order."""
         order = np.flatnonzero(probability)[np.argsort(row[probability != 0], kind="stable")]
         first = np.searchsorted(row[order], np.arange(steps * states + 1))
         return cls(first, action[order].astype(np.int64), probability[order], steps, reasons or {})
 
     @classmethod
-    def deterministic(cls, actions: Ints) -> "ActionTable":
+    def deterministic(cls, actions: Ints) -> ActionTable:
         """From an action for each state, or for each step and state."""
         steps = len(actions) if actions.ndim == 2 else 1
         return cls(np.arange(actions.size + 1), actions.ravel().astype(np.int64), np.ones(actions.size), steps)
 
     @classmethod
-    def stochastic(cls, probabilities: Floats) -> "ActionTable":
+    def stochastic(cls, probabilities: Floats) -> ActionTable:
         """From a probability for each state and action."""
         state, action = np.nonzero(probabilities)
         return cls.from_entries(state, action, probabilities[state, action], len(probabilities))
 
     @classmethod
-    def uniform(cls, states: int) -> "ActionTable":
+    def uniform(cls, states: int) -> ActionTable:
         """With no advice in any state."""
         return cls.deterministic(np.full(states, ANY_ACTION))
 
@@ -72,7 +72,7 @@ class ActionTable:
         """The row of each entry."""
         return np.repeat(np.arange(len(self.first) - 1), np.diff(self.first))
 
-    def take(self, states: Ints, others: "ActionTable") -> "ActionTable":
+    def take(self, states: Ints, others: ActionTable) -> ActionTable:
         """A table whose state i is this one's `states[i]`, or where that is -1 the one state of `others`."""
         steps = np.arange(self.steps)[:, None]
         beyond = self.steps * self.states + np.minimum(steps, others.steps - 1)

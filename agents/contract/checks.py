@@ -37,7 +37,7 @@ def blaming(what: str) -> Iterator[None]:
     """Turn an exception from a learner's plain Python into an error that says `what` raised it, and where."""
     try:
         yield
-    except (BellmeshError, MemoryError):
+    except BellmeshError, MemoryError:
         raise
     except Exception as error:
         raise InputError(f"{what} raised {summarise(error)}") from error

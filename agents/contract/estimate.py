@@ -36,7 +36,7 @@ class Estimate:
     """What the result must say about it, such as any fallback."""
 
     @classmethod
-    def greedy(cls, q: Floats, visits: Floats) -> "Estimate":
+    def greedy(cls, q: Floats, visits: Floats) -> Estimate:
         """The best of the actions that have been tried in each state."""
         tried = visits > 0
         known = np.where(tried, q, -np.inf)
@@ -47,7 +47,7 @@ class Estimate:
         return cls(*shown, visits.sum(axis=1))
 
     @classmethod
-    def passive(cls, values: Floats, visits: Floats) -> "Estimate":
+    def passive(cls, values: Floats, visits: Floats) -> Estimate:
         """The values of the states that have been visited."""
         return cls(np.where(visits.ravel() > 0, values.ravel(), np.nan), visits=visits.ravel())
 

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar, overload
+from typing import Any, Protocol, overload
 
 from bellmesh.agents.contract.estimate import Estimate, Uncertainty
 from bellmesh.agents.contract.step import Choice, Legal, Transition
@@ -14,8 +14,6 @@ from bellmesh.core.errors import InputError
 from bellmesh.core.jit.kernels import with_defaults
 from bellmesh.core.jit.returns import ACTION_AND_PROBABILITY
 from bellmesh.core.streams import Stream
-
-T = TypeVar("T")
 
 
 class OptionalMethods(Protocol):
@@ -71,9 +69,9 @@ class LearnerClass(Protocol):
 
 
 @overload
-def learner(cls: type[T], /) -> type[T]: ...
+def learner[T](cls: type[T], /) -> type[T]: ...
 @overload
-def learner(*, needs: Needs = ..., defaults: type = ..., **options: bool) -> Callable[[type[T]], type[T]]: ...
+def learner[T](*, needs: Needs = ..., defaults: type = ..., **options: bool) -> Callable[[type[T]], type[T]]: ...
 def learner(cls: type | None = None, /, *, needs: Needs = Needs(), defaults: type = object, **options: bool) -> object:
     """Make a NamedTuple a `Learner`. Each of its arrays is annotated with a role: see `agents.state`.
 

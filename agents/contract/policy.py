@@ -1,7 +1,7 @@
 """What every policy offers, whatever its kind. The kinds are in `agents/policies`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 from bellmesh.agents.contract.action_table import ActionTable
 from bellmesh.agents.contract.step import Choice, Legal
@@ -13,9 +13,9 @@ from bellmesh.core.user_code.loading import UserCode
 from bellmesh.envs.environment import Environment
 from bellmesh.envs.tables.model import Model
 
-Code: TypeAlias = UserCode | Callable[..., object]
+Code = UserCode | Callable[..., object]
 """A user's function, given directly or as FILE.py:name."""
-Advice: TypeAlias = dict[int, float] | Floats
+type Advice = dict[int, float] | Floats
 """The probability of each action by its index, among which may be `ANY_ACTION`; or a continuous action."""
 
 
@@ -74,7 +74,7 @@ class Policy(Protocol):
         """Whether its `actor` has a legal action for every observation, so that asking it cannot fail."""
 
     @property
-    def users_rule(self) -> "UsersRule | None":
+    def users_rule(self) -> UsersRule | None:
         """The Python function that it calls at each step, if there is one."""
 
     @property
@@ -111,7 +111,7 @@ class Policy(Protocol):
         Only a `model` says which actions are legal. One that reads the step has a table only for a number of `steps`.
         """
 
-    def for_environment(self, env: Environment) -> "Policy":
+    def for_environment(self, env: Environment) -> Policy:
         """The same policy on another environment, matched by name. Raises if it cannot be."""
 
     def require_objective(self, objective: Objective) -> None:

@@ -1,14 +1,14 @@
 """A step of experience: the one thing that every learner learns from."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from bellmesh.core.arrays import Flags
 from bellmesh.core.jit.kernels import kernel
 from bellmesh.core.spaces import Encoded
 
-Legal: TypeAlias = Flags | tuple[bool, ...]
+type Legal = Flags | tuple[bool, ...]
 """A flag for each action: true if it may be taken. It is empty where actions are continuous."""
-Choice: TypeAlias = tuple[Encoded, float]
+type Choice = tuple[Encoded, float]
 """An action, and the probability with which it was chosen. NaN means that this is not known."""
 
 
@@ -37,7 +37,7 @@ class Transition(NamedTuple):
         """reward + discount * future. After an ending `future` is not used, so it may be infinite or NaN."""
         return self.reward + (0.0 if self.terminated else self.discount * future)
 
-    def seen_as(self, state: Encoded, next_state: Encoded) -> "Transition":
+    def seen_as(self, state: Encoded, next_state: Encoded) -> Transition:
         """The same step between other states, for a learner that sees them through a filter."""
         return Transition(
             state=state,

@@ -42,7 +42,7 @@ class Audited(NamedTuple):
     """Shape (states, actions): the sum of the squares of each pair's rewards."""
 
     @classmethod
-    def of(cls, inner: Learner, task: Task) -> "Audited":
+    def of(cls, inner: Learner, task: Task) -> Audited:
         return cls(inner, Counts.of(task), RewardRange.empty(), np.zeros(task.shape))
 
     def begin(self, lane: int) -> None:

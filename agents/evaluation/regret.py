@@ -31,7 +31,7 @@ class Gaps(NamedTuple):
     """Shape (phases,): how many steps a lane has taken when each phase of a changing environment ends."""
 
     @classmethod
-    def of(cls, phases: list[tuple[int, Model]], objective: Objective) -> "Gaps":
+    def of(cls, phases: list[tuple[int, Model]], objective: Objective) -> Gaps:
         """Solve each phase's model. `phases` has the step at which each begins, and its model."""
         model = phases[0][1]
         if len(phases) * (objective.horizon or 1) * model.states.size * model.actions.size > _MAX_GAPS:

@@ -42,7 +42,7 @@ def _is_same(one: object, other: object) -> bool:
     if isinstance(one, Features) and isinstance(other, Features):  # The recipe repeats the options as they were given.
         other = other._replace(recipe=one.recipe)
     if isinstance(one, tuple) and isinstance(other, tuple):
-        return type(one) is type(other) and len(one) == len(other) and all(map(_is_same, one, other))
+        return type(one) is type(other) and len(one) == len(other) and all(map(_is_same, one, other, strict=True))
     if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
         return np.array_equal(one, other, equal_nan=one.dtype.kind == "f")
     return type(one) is type(other) and one == other

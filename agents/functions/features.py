@@ -74,7 +74,7 @@ class FeatureOptions:
             raise InputError("A table needs discrete observations. Try features=grid or features=tiles.")
         return self.features or usual or ("tiles" if space.dimensions <= _TILED_DIMENSIONS else "network")
 
-    def build(self, space: Space, lanes: int, usual: str | None = None, budget: int = 1000) -> "Features":
+    def build(self, space: Space, lanes: int, usual: str | None = None, budget: int = 1000) -> Features:
         """Build the features of a space, for that many lanes.
 
         With no `resolution`, a grid of centres or frequencies has at most about `budget` of them, and from 2 to 10 a

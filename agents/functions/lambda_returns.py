@@ -42,7 +42,7 @@ class LambdaReturns(NamedTuple):
     """Lambda."""
 
     @classmethod
-    def of(cls, task: Task, trace: float) -> "LambdaReturns":
+    def of(cls, task: Task, trace: float) -> LambdaReturns:
         """Build empty buffers. Both `trace` and the task's discount must be above 0."""
         decay = trace * task.objective.discount
         length = _LONGEST if decay == 1 else min(_LONGEST, math.ceil(math.log(_SMALLEST_WEIGHT) / math.log(decay)) + 1)

@@ -21,7 +21,7 @@ def outputs(function: Function, observations: Array) -> Floats:
     return found
 
 
-def feature_matrix(function: Function, observations: Array) -> "sparse.csr_array":
+def feature_matrix(function: Function, observations: Array) -> sparse.csr_array:
     """Return the features of encoded observations, as a sparse matrix of shape (observations, features.size)."""
     from scipy import sparse
 

@@ -49,7 +49,7 @@ class Stepping:
         in_range("step_halving", halving, 1)
         return halving
 
-    def schedule(self, task: Task) -> "TableStepSize":
+    def schedule(self, task: Task) -> TableStepSize:
         """Check the options, and return the step sizes of a table."""
         if self.step_size is not None:
             in_range("step_size", self.step_size, 1e-12, 1)
@@ -117,7 +117,7 @@ class FunctionStepSize(NamedTuple):
     """The value with which every output starts."""
 
     @classmethod
-    def of(cls, task: Task, stepping: Stepping, kind: str | Code, initial: float = 0.0) -> "FunctionStepSize":
+    def of(cls, task: Task, stepping: Stepping, kind: str | Code, initial: float = 0.0) -> FunctionStepSize:
         """Build the step size for outputs that are values. `kind` is the kind of features."""
         step_size = _FUNCTION_STEP_SIZE if stepping.step_size is None else stepping.step_size
         in_range("step_size", step_size, 1e-12, 1e6)
@@ -129,7 +129,7 @@ class FunctionStepSize(NamedTuple):
         )
 
     @classmethod
-    def fixed(cls, task: Task, step_size: float = 1.0) -> "FunctionStepSize":
+    def fixed(cls, task: Task, step_size: float = 1.0) -> FunctionStepSize:
         """Build the step size for outputs of a fixed scale, about 1, that are not values. It still falls over time."""
         return cls(np.zeros(2), np.ones(1), float(step_size), 3 / _FUNCTION_HALVING / task.workers, np.inf, 0.0)
 

@@ -35,7 +35,7 @@ class Table(NamedTuple):
     """The number of workers, W."""
 
     @classmethod
-    def of(cls, task: Task, stepping: Stepping, shape: tuple[int, int], initial: float = 0.0) -> "Table":
+    def of(cls, task: Task, stepping: Stepping, shape: tuple[int, int], initial: float = 0.0) -> Table:
         """Build a table with every entry at `initial`. For action values, `shape` is `task.shape`."""
         return cls(np.full(shape, float(initial)), np.zeros(shape), stepping.schedule(task), float(task.workers))
 
@@ -78,7 +78,7 @@ class Table(NamedTuple):
         _report(self, index, self.values.reshape(-1), self.visits.reshape(-1), *old, report)
         return {"entries.index": index, "entries.by": report}
 
-    def merge(self, changes: Sequence[Arrays]) -> "Table":
+    def merge(self, changes: Sequence[Arrays]) -> Table:
         """Add the workers' changes to each entry, scaled to be no more than one learner would have moved it.
 
             values += sum(change) * min(A / sum(S), 1 / sum(R))

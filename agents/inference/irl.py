@@ -228,7 +228,7 @@ class Chains:
                 self._log_jacobians[key] = float(np.log(np.abs(factors.U.diagonal())).sum())
         return self._log_jacobians[key]
 
-    def _curvature(self) -> "csr_array":
+    def _curvature(self) -> csr_array:
         """The prior's precision plus the demonstrations' Fisher information, at the last point evaluated.
 
         It has shape (L, L). With B = I - discount * P*, and n(s) the number of demonstrations in s, it is:
@@ -249,7 +249,7 @@ class Chains:
         )
 
 
-def _inverse_root(curvatures: list["csr_array"]) -> Floats:
+def _inverse_root(curvatures: list[csr_array]) -> Floats:
     """The lower triangular `root` for which root' root is the inverse of the mean curvature."""
     from scipy import linalg
 

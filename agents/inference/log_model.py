@@ -54,7 +54,7 @@ class Evidence:
     greatest_reward: float
 
     @classmethod
-    def of(cls, log: Log, objective: Objective, wanted: Ints, actions: int) -> "Evidence":
+    def of(cls, log: Log, objective: Objective, wanted: Ints, actions: int) -> Evidence:
         """Estimate the model. It has the logged pairs and those `wanted`, given as `state * actions + action`."""
         states = log.states.size
         pairs = log.state.astype(np.int64) * actions + log.action
@@ -121,7 +121,7 @@ class Evidence:
         variance = (scatter + _PRIOR_STEPS * pooled) / (freedom + _PRIOR_STEPS) / count
         return np.where(self.visits > 0, np.sqrt(variance), 0.0)
 
-    def following(self, weights: Floats) -> "RewardProcess":
+    def following(self, weights: Floats) -> RewardProcess:
         """The estimated model under the policy that takes each pair with the probability in `weights`."""
         return RewardProcess(self, weights, self.mixed(weights))
 

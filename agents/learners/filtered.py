@@ -44,7 +44,7 @@ class Filtered(NamedTuple):
     """Of the history, or 0 for beliefs."""
 
     @classmethod
-    def of(cls, build: Callable[[Task], Learner], task: Task, memory: Memory) -> "Filtered":
+    def of(cls, build: Callable[[Task], Learner], task: Task, memory: Memory) -> Filtered:
         filter, views = filter_for(memory, task.observations, task.actions, task.known, 3 * task.lanes)
         inner = build(dataclasses.replace(task, observations=views))
         begun = np.zeros((task.lanes, 2), bool)

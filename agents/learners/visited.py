@@ -43,7 +43,7 @@ class OnVisitedStates(NamedTuple):
     """The policy of a passive learner, which must see the observations themselves."""
 
     @classmethod
-    def of(cls, build: Callable[[Task], Learner], task: Task, most: int | None) -> "OnVisitedStates":
+    def of(cls, build: Callable[[Task], Learner], task: Task, most: int | None) -> OnVisitedStates:
         """`most` is the number of states that can have a row."""
         most = max(1, min(_USUAL_STATES, _USUAL_ENTRIES // task.choices)) if most is None else most
         in_range("max_states", most, 1, MAX_TABLE // task.choices - 1, whole=True)

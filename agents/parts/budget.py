@@ -22,7 +22,7 @@ class Budget(NamedTuple):
     """The time allowed, or 0 for no limit."""
 
     @classmethod
-    def of(cls, task: Task) -> "Budget":
+    def of(cls, task: Task) -> Budget:
         """Allow a share of the task's deadline, divided among the lanes."""
         return cls(np.zeros(1), _PLANNING_SHARE * (task.deadline or 0.0) / task.lanes)
 

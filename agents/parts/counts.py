@@ -66,7 +66,7 @@ class Counts(NamedTuple):
     """The task's discount, for planning on the model."""
 
     @classmethod
-    def of(cls, task: Task, memory: float | None = None) -> "Counts":
+    def of(cls, task: Task, memory: float | None = None) -> Counts:
         """Build empty counts. With a `memory`, each pair rests on about that many recent visits."""
         if memory is not None:
             in_range("memory", memory, 1)
@@ -154,7 +154,7 @@ class Counts(NamedTuple):
         """Whether that many more steps can be recorded, even if each is a new edge."""
         return bool(self.used[0] + steps <= len(self.times))
 
-    def grown(self, steps: int) -> "Counts":
+    def grown(self, steps: int) -> Counts:
         """Return counts with room for that many more steps. Compiled code cannot allocate, so Python calls this."""
         if self.has_room(steps):
             return self
@@ -201,7 +201,7 @@ class Counts(NamedTuple):
             faded.flat[one["pairs.index"]] *= 0.5 ** one["pairs.by"][:, -1]
         return faded
 
-    def merge(self, changes: Sequence[Arrays]) -> "Counts":
+    def merge(self, changes: Sequence[Arrays]) -> Counts:
         """Apply the workers' halvings to the old counts, and add their new counts. The result may have grown."""
         faded = self.faded_by(changes)
         self.times[: self.used[0]] *= self._of_edges(faded)

@@ -57,7 +57,7 @@ class Curiosity(NamedTuple):
     @classmethod
     def of(
         cls, task: Task, feature_options: FeatureOptions, inner: Explorer, weight: float, by_error: bool
-    ) -> "Curiosity":
+    ) -> Curiosity:
         """Wrap `inner`. The two value functions are tables or functions of features, as `feature_options` say."""
 
         def values(columns: int, stepping: Stepping) -> ValueFunction:

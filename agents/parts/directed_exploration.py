@@ -32,7 +32,7 @@ class DirectedExploration(NamedTuple):
     queue: Queue
 
     @classmethod
-    def of(cls, states: int) -> "DirectedExploration":
+    def of(cls, states: int) -> DirectedExploration:
         return cls(np.full(states, NONE, np.int32), np.zeros(states), np.array([NONE, 0, 1]), Queue.of(states))
 
     def advise(self, counts: Counts, state: int, legal: Legal) -> int:

@@ -54,7 +54,7 @@ class Exploring:
     memory: float | None = None
     """For a world that changes: rest on about this many recent visits. Exploration then does not decay by default."""
 
-    def greedy_unless_stated(self) -> "Exploring":
+    def greedy_unless_stated(self) -> Exploring:
         """Return these options with epsilon 0 unless it was given, for a learner that explores by its own optimism."""
         return dataclasses.replace(self, epsilon=self.epsilon or 0.0)
 

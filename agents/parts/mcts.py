@@ -77,7 +77,7 @@ class Tree(NamedTuple):
     width: float
 
     @classmethod
-    def of(cls, actions: int, simulations: int, depth: int, discount: float, width: float) -> "Tree":
+    def of(cls, actions: int, simulations: int, depth: int, discount: float, width: float) -> Tree:
         """Build a tree with room for that many simulations, each of at most `depth` steps."""
         in_range("simulations", simulations, 1)
         in_range("depth", depth, 1, 10**6)

@@ -24,7 +24,7 @@ class Queue(NamedTuple):
     """Shape (1,): the number of queued states."""
 
     @classmethod
-    def of(cls, states: int) -> "Queue":
+    def of(cls, states: int) -> Queue:
         """Build an empty queue for that many states."""
         return cls(
             np.zeros(states, np.int32), np.full(states, _ABSENT, np.int32), np.zeros(states), np.zeros(1, np.int64)

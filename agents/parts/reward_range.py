@@ -17,7 +17,7 @@ class RewardRange(NamedTuple):
     """Shape (2,): the lowest and the highest. Before any reward they are +inf and -inf."""
 
     @classmethod
-    def empty(cls) -> "RewardRange":
+    def empty(cls) -> RewardRange:
         """Build the range of no rewards."""
         return cls(np.array([np.inf, -np.inf]))
 
@@ -41,7 +41,7 @@ class RewardRange(NamedTuple):
         """Report this worker's range as one row, so that pooled reports stack."""
         return {"seen": self.seen[None].copy()}
 
-    def merge(self, changes: Sequence[Arrays]) -> "RewardRange":
+    def merge(self, changes: Sequence[Arrays]) -> RewardRange:
         """Set the range to the union of the workers' ranges."""
         low, high = np.concatenate([one["seen"] for one in changes]).T
         self.seen[:] = low.min(), high.max()

@@ -25,7 +25,7 @@ class Key(NamedTuple):
     """The same memory, flat."""
 
     @classmethod
-    def of(cls, observations: Space) -> "Key":
+    def of(cls, observations: Space) -> Key:
         room = observations.array(1)
         return cls(room[:], room.reshape(-1))
 
@@ -60,7 +60,7 @@ class StateIndex(NamedTuple):
     """The steps _SEEN, and those whose state had no row: because it was _TOO_EARLY, or there was _NO_ROOM."""
 
     @classmethod
-    def of(cls, observations: Space, most: int, workers: int) -> "StateIndex":
+    def of(cls, observations: Space, most: int, workers: int) -> StateIndex:
         key, slots = Key.of(observations), np.zeros(2 << most.bit_length(), np.int32)
         keys = np.zeros((most + 1, len(key.numbers)), np.int64)
         return cls(key, keys, slots, np.array([0, most if workers == 1 else 0]), np.zeros(3))
@@ -96,7 +96,7 @@ class StateIndex(NamedTuple):
     def change(self, base: Arrays) -> Arrays:
         return {"new": self.keys[base["used"][0] + 1 : self.used[0] + 1].copy()}
 
-    def merge(self, changes: Sequence[Arrays]) -> "StateIndex":
+    def merge(self, changes: Sequence[Arrays]) -> StateIndex:
         for one in changes:
             self.add_all(one["new"])
         self.used[1] = self.used[0]

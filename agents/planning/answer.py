@@ -24,7 +24,7 @@ class Answer:
     """Shape (S,). With a horizon, the values at the second step, which give the first step's Q-values."""
 
     @classmethod
-    def between(cls, base: Floats | float, lower: Floats, upper: Floats, choice: Ints) -> "Answer":
+    def between(cls, base: Floats | float, lower: Floats, upper: Floats, choice: Ints) -> Answer:
         """The midpoint answer for true values v with `base + lower <= v <= base + upper`."""
         values = base + (lower + upper) / 2
         return cls(values, choice, float((upper - lower).max() / 2 + 2 * EPSILON * np.abs(values).max()))

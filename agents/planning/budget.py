@@ -4,12 +4,12 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from bellmesh.core.options import in_range
 from bellmesh.core.timing import stopwatch
 
-Evaluation: TypeAlias = Literal["none", "sweeps", "exact", "auto"]
+type Evaluation = Literal["none", "sweeps", "exact", "auto"]
 """How far the greedy policy is evaluated between backups. See `iteration`."""
 
 MAX_ITERATIONS = 1_000_000

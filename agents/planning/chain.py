@@ -29,7 +29,7 @@ class PolicyChain(NamedTuple):
     reward: Floats
 
     @classmethod
-    def allocate(cls, problem: Problem) -> "PolicyChain":
+    def allocate(cls, problem: Problem) -> PolicyChain:
         """An empty chain with room for any policy of `problem`."""
         size = problem.size
         first = np.empty(size + 1, np.uint32)

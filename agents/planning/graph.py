@@ -26,7 +26,7 @@ class Graph(NamedTuple):
     """Shape (K,). Whether each pair can leave its state."""
 
     @classmethod
-    def of(cls, problem: Problem) -> "Graph":
+    def of(cls, problem: Problem) -> Graph:
         first = np.zeros(problem.size + 2, np.int32)
         graph = cls(
             problem,

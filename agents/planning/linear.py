@@ -137,7 +137,7 @@ class Solver:
         if self._budget.seconds_left() <= 0:
             raise _OutOfTime
 
-    def _matrix(self) -> "csr_array":
+    def _matrix(self) -> csr_array:
         """I - discount P_pi, of shape (S, S)."""
         from scipy import sparse
 

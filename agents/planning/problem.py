@@ -56,7 +56,7 @@ class Problem(NamedTuple):
     @classmethod
     def new(
         cls, first_pair: Ints, reward: Floats, first_outcome: Ints, next_state: Ints, probability: Floats
-    ) -> "Problem":
+    ) -> Problem:
         """Build a problem with the array types that the kernels are compiled for."""
         indices = [
             read_only(a.astype(np.int32, copy=False).view(np.uint32)) for a in (first_pair, first_outcome, next_state)
@@ -64,7 +64,7 @@ class Problem(NamedTuple):
         return cls(indices[0], read_only(reward), indices[1], indices[2], read_only(probability))
 
     @classmethod
-    def of(cls, model: Model) -> "Problem":
+    def of(cls, model: Model) -> Problem:
         """The problem of a model. If episodes can end, each terminal outcome leads to one extra last state."""
         first_pair, next_state = model.first_pair, model.next_state
         if model.terminal is not None:
@@ -87,11 +87,11 @@ class Problem(NamedTuple):
         """Shape (K,). The state of each pair."""
         return np.repeat(np.arange(self.size, dtype=np.int32), np.diff(self.first_pair))
 
-    def with_rewards(self, reward: Floats) -> "Problem":
+    def with_rewards(self, reward: Floats) -> Problem:
         """The same transitions with other rewards, of shape (K,)."""
         return self._replace(reward=read_only(reward))
 
-    def subset(self, pairs: Ints, owner: Ints, size: int | None = None, rename: Ints | None = None) -> "Problem":
+    def subset(self, pairs: Ints, owner: Ints, size: int | None = None, rename: Ints | None = None) -> Problem:
         """The problem of `size` states that has only `pairs`.
 
         `owner` gives each pair's state in the new problem, and must be sorted. `rename` maps old next states to new
@@ -105,7 +105,7 @@ class Problem(NamedTuple):
         first_pair = np.concatenate([[0], np.cumsum(np.bincount(owner, minlength=size or self.size))])
         return Problem.new(first_pair, self.reward[pairs], first_outcome, next_state, self.probability[outcomes])
 
-    def following(self, weights: Floats) -> "Problem":
+    def following(self, weights: Floats) -> Problem:
         """The Markov reward process of the policy that takes each pair with the probability in `weights`.
 
         Each state has one pair, the mixture of its own. A state whose weights are all 0 becomes an end.
@@ -128,7 +128,7 @@ class Problem(NamedTuple):
         spread(_q_values, len(q), len(self.next_state), self, values, discount, q)
         return q
 
-    def shaped(self, values: Floats, discount: float) -> tuple["Problem", "Problem"]:
+    def shaped(self, values: Floats, discount: float) -> tuple[Problem, Problem]:
         """Two problems whose optimal values are a lower and an upper bound on v* - `values`.
 
         This is reward shaping with `values`, which must be 0 at the ends, as the potential v:

@@ -59,7 +59,7 @@ class Actuator(NamedTuple):
     action: Scratch
 
     @classmethod
-    def of(cls, actions: Space) -> "Actuator":
+    def of(cls, actions: Space) -> Actuator:
         low, high = actions.bounds()
         is_bounded = np.isfinite(low) & np.isfinite(high)
         low, high = np.where(is_bounded, low, -1.0), np.where(is_bounded, high, 1.0)
@@ -127,7 +127,7 @@ class PythonChooser(NamedTuple):
     @classmethod
     def of(
         cls, ask: Callable[[Encoded, int], Advice], observations: Space, actions: Space, legal: Flags | None = None
-    ) -> "PythonChooser":
+    ) -> PythonChooser:
         """`ask(observation, step)` gives the advice that an action is drawn from. It may read the flags `legal`."""
         state, step, action = observations.array(1), np.zeros(1, np.int64), actions.array(1)
 

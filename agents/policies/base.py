@@ -155,7 +155,7 @@ class BasePolicy(abc.ABC):
         return advice
 
     @functools.cached_property
-    def _caller(self) -> "_Caller":
+    def _caller(self) -> _Caller:
         return _Caller(self.actor(1), self.observations, self.actions)
 
 

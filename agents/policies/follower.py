@@ -31,7 +31,7 @@ class Follower(NamedTuple):
     steps: int
 
     @classmethod
-    def of(cls, policy: ActionTable | Policy) -> "Follower":
+    def of(cls, policy: ActionTable | Policy) -> Follower:
         """From a table, or from a policy that has one, such as `Task.policy` on a small discrete problem."""
         if not isinstance(policy, ActionTable):
             if (table := policy.as_table(None)) is None:
@@ -68,7 +68,7 @@ class ListedFollower(NamedTuple):
     follower: Follower
 
     @classmethod
-    def of(cls, listed: Array, observations: Space, table: ActionTable) -> "ListedFollower":
+    def of(cls, listed: Array, observations: Space, table: ActionTable) -> ListedFollower:
         """State i + 1 of `table` is the encoded observation `listed[i]`."""
         index = StateIndex.of(observations, len(listed), workers=1)
         index.add_all(listed)

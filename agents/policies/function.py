@@ -23,14 +23,14 @@ class FunctionPolicy(BasePolicy):
     """The recipe for the features, the function's arrays, and the user's code if the features are theirs."""
 
     @classmethod
-    def of(cls, function: Function, task: Task) -> "FunctionPolicy":
+    def of(cls, function: Function, task: Task) -> FunctionPolicy:
         """From a learner's function, with a copy of its weights."""
         recipe, code = function.features.stated()
         arrays = {name: array.copy() for name, array in state.shared(function).items()}
         return cls(task.observations, task.actions, StoredPolicy({"kind": "function", **recipe}, arrays, code))
 
     @classmethod
-    def restore(cls, stored: StoredPolicy, observations: Space, actions: Space) -> "FunctionPolicy":
+    def restore(cls, stored: StoredPolicy, observations: Space, actions: Space) -> FunctionPolicy:
         return cls(observations, actions, stored)
 
     @property

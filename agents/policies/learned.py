@@ -46,14 +46,14 @@ class LearnedPolicy(BasePolicy):
     @classmethod
     def of(
         cls, function: Callable[..., object], learner: object, code: Code, options: Mapping[str, object], task: Task
-    ) -> "LearnedPolicy":
+    ) -> LearnedPolicy:
         arrays = {name: array.copy() for name, array in state.shared(learner).items()}
         recipe = {"kind": "learner", "options": dict(options), "objective": dataclasses.asdict(task.objective)}
         recipe |= {name: getattr(task, name) for name in _FACTS}
         return cls(task.observations, task.actions, function, StoredPolicy(recipe, arrays, code))
 
     @classmethod
-    def restore(cls, stored: StoredPolicy, observations: Space, actions: Space) -> "LearnedPolicy":
+    def restore(cls, stored: StoredPolicy, observations: Space, actions: Space) -> LearnedPolicy:
         recipe, arrays, code = stored
         if code is None:
             return cls(observations, actions, None, stored)

@@ -5,7 +5,6 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
@@ -23,7 +22,7 @@ from bellmesh.envs.files.header import MissingColumn
 from bellmesh.envs.files.log_columns import Columns, joined, plain_name
 
 _MOST_LOOKED_UP = 2**22
-Chances: TypeAlias = dict[str | None, float]
+type Chances = dict[str | None, float]
 """The probability of each action by its name. None stands for no advice."""
 
 
@@ -35,7 +34,7 @@ class NamedTable:
     columns: Columns
 
     @classmethod
-    def read(cls, path: Path, columns: Columns) -> "NamedTable":
+    def read(cls, path: Path, columns: Columns) -> NamedTable:
         """From a run folder, or a CSV file with the columns of `columns` or else state and action."""
         if path.is_dir():
             path, columns = path / "policy.csv", columns_of(path) or Columns()

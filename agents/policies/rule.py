@@ -17,6 +17,7 @@ from bellmesh.agents.policies.actors import PythonChooser
 from bellmesh.agents.policies.base import BasePolicy
 from bellmesh.agents.policies.rule_state import Generators, Snapshot
 from bellmesh.core.errors import InputError, summarise
+from bellmesh.core.options import parameters_of
 from bellmesh.core.spaces import Encoded, Finite, Space
 from bellmesh.core.user_code.loading import UserCode, target_of
 from bellmesh.envs.environment import Environment
@@ -43,7 +44,7 @@ class RulePolicy(BasePolicy):
     has_memory: bool = field(default=False, init=False)
 
     @classmethod
-    def restore(cls, stored: StoredPolicy, observations: Space, actions: Space) -> "RulePolicy":
+    def restore(cls, stored: StoredPolicy, observations: Space, actions: Space) -> RulePolicy:
         return cls(observations, actions, stored.code, stored.recipe["parameters"])
 
     @property
@@ -149,7 +150,7 @@ class RulePolicy(BasePolicy):
 
     @functools.cached_property
     def _takes_step(self) -> bool:
-        return "step" in inspect.signature(target_of(self.code)).parameters and "step" not in self.keywords
+        return "step" in parameters_of(target_of(self.code)) and "step" not in self.keywords
 
     @functools.cached_property
     def _generators(self) -> Generators:

@@ -40,7 +40,7 @@ class TablePolicy(BasePolicy):
     """The encoded observation of each state of `table`. None if those are all the observations, in order."""
 
     @classmethod
-    def restore(cls, stored: StoredPolicy, observations: Space, actions: Space) -> "TablePolicy":
+    def restore(cls, stored: StoredPolicy, observations: Space, actions: Space) -> TablePolicy:
         if not isinstance(observations, Finite) or not isinstance(actions, Finite):
             raise InputError("The policy is a table, and the environment has a continuous space.")
         chosen, listed = checked_actions(stored.arrays["actions"], actions), stored.arrays.get("listed")

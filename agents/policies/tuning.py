@@ -1,6 +1,5 @@
 """The parameters of a user's rule, as something to search over."""
 
-import inspect
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from bellmesh.agents.contract import Code
 from bellmesh.agents.policies.rule import RulePolicy
 from bellmesh.core.arrays import Floats
 from bellmesh.core.errors import InputError, unknown
+from bellmesh.core.options import parameters_of
 from bellmesh.core.spaces import Space
 from bellmesh.core.user_code.loading import UserCode, is_reference, target_of
 
@@ -26,13 +26,13 @@ class Tuning:
     """The lowest and highest value of each parameter. A range between two ints holds only whole numbers."""
 
     @classmethod
-    def of(cls, rule: object, ranges: str | Mapping[str, Sequence[float]]) -> "Tuning":
+    def of(cls, rule: object, ranges: str | Mapping[str, Sequence[float]]) -> Tuning:
         """Check a rule, given as a function or as FILE.py:name, and its ranges, given as a mapping or as text."""
         code = UserCode.read(rule) if isinstance(rule, str) and is_reference(rule) else rule
         if not (isinstance(code, UserCode) or callable(code)) or not callable(target_of(code)):
             raise InputError("--tune needs --policy FILE.py:function, whose parameters it sets.")
         found = _parsed(ranges) if isinstance(ranges, str) else {name: tuple(ends) for name, ends in ranges.items()}
-        parameters = inspect.signature(target_of(code)).parameters
+        parameters = parameters_of(target_of(code))
         for name, ends in found.items():
             if name not in list(parameters)[1:] and not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
                 raise unknown("parameter of the rule:", name, list(parameters)[1:])

@@ -49,7 +49,7 @@ class VectorPolicy(BasePolicy):
     """The action of each vector."""
 
     @classmethod
-    def restore(cls, stored: StoredPolicy, observations: Space, actions: Space) -> "VectorPolicy":
+    def restore(cls, stored: StoredPolicy, observations: Space, actions: Space) -> VectorPolicy:
         vectors, chosen = stored.arrays["vectors"], checked_actions(stored.arrays["actions"], actions)
         states = observations.dimensions
         if vectors.ndim != 2 or chosen.shape != vectors.shape[:1] or not vectors.size or vectors.shape[1] % states:
@@ -64,7 +64,7 @@ class VectorPolicy(BasePolicy):
         table = read_only(np.ascontiguousarray(self.vectors.T, float))
         return BestVector(table, read_only(self.chosen.astype(np.int64)), np.zeros(len(self.chosen)))
 
-    def reordered(self, own: Finite, states: Finite, actions: Finite) -> "VectorPolicy":
+    def reordered(self, own: Finite, states: Finite, actions: Finite) -> VectorPolicy:
         """The same policy, whose hidden states are `own`, for a model that lists them and its actions otherwise."""
         place, action = places(own, states, "hidden state"), places(self.actions, actions, "action")
         if len(place) != states.size:

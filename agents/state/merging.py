@@ -1,15 +1,13 @@
 """Merging what several workers have learned, array by array, as each one's role says."""
 
 from collections.abc import Sequence
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 
 from bellmesh.agents.state.pooling import pooled
 from bellmesh.agents.state.roles import Role, fields_of, is_part, replaced, role_of
 from bellmesh.core.arrays import Arrays, prefixed, under
-
-T = TypeVar("T")
 
 
 def change(node: object, base: Arrays) -> Arrays:
@@ -26,7 +24,7 @@ def change(node: object, base: Arrays) -> Arrays:
     return found
 
 
-def merge(node: T, changes: Sequence[Arrays]) -> T:
+def merge[T](node: T, changes: Sequence[Arrays]) -> T:
     """Apply the workers' changes, in their order, to the learner that they all started from."""
     parts: dict[str, object] = {}
     for name, value in fields_of(node).items():

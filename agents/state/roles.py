@@ -1,11 +1,12 @@
 """The roles that a learner's arrays can have, and the tree of parts that holds them."""
 
+import annotationlib
 import enum
 import functools
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, TypeAlias, TypeGuard, TypeVar, cast, overload
+from typing import Annotated, Any, Literal, TypeGuard, cast, overload
 
 import numpy as np
 
@@ -13,8 +14,7 @@ from bellmesh.core.arrays import Array
 from bellmesh.core.errors import InputError
 from bellmesh.core.jit.kernels import with_defaults
 
-T = TypeVar("T")
-Node: TypeAlias = tuple[object, ...]
+type Node = tuple[object, ...]
 """A learner or one of its parts: a NamedTuple of arrays, numbers and other parts."""
 
 
@@ -26,15 +26,15 @@ class Role(enum.Enum):
     SCRATCH = "Neither sent nor saved: constants and working space."
 
 
-Summed: TypeAlias = Annotated[Array, Role.SUMMED]
+Summed = Annotated[Array, Role.SUMMED]
 
-Averaged: TypeAlias = Annotated[Array, Role.AVERAGED]
+Averaged = Annotated[Array, Role.AVERAGED]
 
-Derived: TypeAlias = Annotated[Array, Role.DERIVED]
+Derived = Annotated[Array, Role.DERIVED]
 
-Kept: TypeAlias = Annotated[Array, Role.KEPT]
+Kept = Annotated[Array, Role.KEPT]
 
-Scratch: TypeAlias = Annotated[Array, Role.SCRATCH]
+Scratch = Annotated[Array, Role.SCRATCH]
 
 GROWS = "Beside a role: `grown` may make the array longer."
 
@@ -46,9 +46,9 @@ class Added:
     format: int
 
 
-def declare_roles(cls: type[T]) -> type[T]:
+def declare_roles[T](cls: type[T]) -> type[T]:
     """Note how each field of a NamedTuple is annotated, which makes it a part."""
-    hints = typing.get_type_hints(cls, include_extras=True)
+    hints = typing.get_type_hints(cls, include_extras=True, format=annotationlib.Format.FORWARDREF)
     marks = {name: getattr(hint, "__metadata__", ()) for name, hint in hints.items()}
     roles = {name: mark for name in marks for mark in marks[name] if isinstance(mark, Role)}
     for name, value in {"__marks__": marks, "__roles__": roles}.items():
@@ -57,9 +57,9 @@ def declare_roles(cls: type[T]) -> type[T]:
 
 
 @overload
-def part(cls: type[T], /) -> type[T]: ...
+def part[T](cls: type[T], /) -> type[T]: ...
 @overload
-def part(*, defaults: type = object, **options: bool) -> Callable[[type[T]], type[T]]: ...
+def part[T](*, defaults: type = object, **options: bool) -> Callable[[type[T]], type[T]]: ...
 def part(cls: type | None = None, /, *, defaults: type = object, **options: bool) -> object:
     """Make a NamedTuple a part of learners. Its methods are compiled, with any of `defaults` that it lacks.
 
@@ -73,7 +73,7 @@ def part(cls: type | None = None, /, *, defaults: type = object, **options: bool
     return declare_roles(with_defaults(cls, (defaults,), (), **options))
 
 
-def explores(cls: type[T]) -> type[T]:
+def explores[T](cls: type[T]) -> type[T]:
     """Mark a part whose arrays only steer exploration, so that a `warm_start` can do without them."""
     type.__setattr__(cls, "__explores__", True)
     return cls
@@ -88,7 +88,7 @@ def fields_of(node: object) -> dict[str, Any]:
     return dict(vars(type(node))["_asdict"](node))
 
 
-def replaced(node: T, fields: Mapping[str, object]) -> T:
+def replaced[T](node: T, fields: Mapping[str, object]) -> T:
     """A part with some fields changed. It shares the rest with the original."""
     return type(node)(**fields_of(node) | dict(fields))
 
@@ -135,7 +135,7 @@ def call(node: object, name: Literal["rebuild", "settle"]) -> None:
         hook()
 
 
-def grown(node: T, steps: int) -> T:
+def grown[T](node: T, steps: int) -> T:
     """A learner with room to learn `steps` more: by its own `grown` if it has one, and otherwise by its parts'."""
     if hasattr(node, "has_room") and (own := getattr(node, "grown", None)):
         return cast(T, own(steps))

@@ -1,7 +1,6 @@
 """A learner's arrays by path, to be saved or sent, and the strict loading of them."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from bellmesh.core.archives import require
 from bellmesh.core.arrays import Arrays, under
 from bellmesh.core.errors import DamagedError, InputError, some
 
-T = TypeVar("T")
 _SHARED = {Role.SUMMED, Role.AVERAGED, Role.DERIVED}
 
 
@@ -33,7 +31,7 @@ def added_since(learner: object, format: int) -> Arrays:
     }
 
 
-def load(node: T, arrays: Arrays) -> T:
+def load[T](node: T, arrays: Arrays) -> T:
     """Copy `arrays` into a learner. An array of another length, which has grown, replaces its namesake."""
     changed: dict[str, object] = {}
     for name, value in fields_of(node).items():
@@ -50,7 +48,7 @@ def load(node: T, arrays: Arrays) -> T:
     return replaced(node, changed)
 
 
-def restore(node: T, stored: Arrays, arrays_of: Callable[[object], Arrays]) -> T:
+def restore[T](node: T, stored: Arrays, arrays_of: Callable[[object], Arrays]) -> T:
     """`load` arrays from a file. They must be just the learner's `shared` or `kept` ones, and of their shapes.
 
     Compiled code checks no bounds, and an array that was left out would silently keep its first value.
@@ -68,7 +66,7 @@ def restore(node: T, stored: Arrays, arrays_of: Callable[[object], Arrays]) -> T
     return load(node, stored)
 
 
-def warm_start(node: T, stored: Arrays) -> T:
+def warm_start[T](node: T, stored: Arrays) -> T:
     """`restore` what a learner with other options has learned. Only a part that `explores` may be new to it."""
     own = shared(node)
     exploring = tuple(prefix for prefix, one in parts_in(node) if hasattr(one, "__explores__"))

@@ -4,7 +4,7 @@ import contextlib
 import json
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol
 
 import bellmesh
 from bellmesh.cli import display
@@ -26,10 +26,7 @@ class _Printable(Protocol):
     def to_json(self) -> object: ...
 
 
-Found = TypeVar("Found", bound=_Printable)
-
-
-def _printing(
+def _printing[Found: _Printable](
     options: type[Options],
     text: Callable[[Found], str],
     failure: Callable[[Found], str | None] = lambda result: None,
@@ -55,7 +52,7 @@ def _list(given: Invocation) -> None:
     print(json.dumps(found) if given.json else display.catalogue_text(found))
 
 
-def _missed_tolerance(solution: "Solution | POMDPSolution") -> str | None:
+def _missed_tolerance(solution: Solution | POMDPSolution) -> str | None:
     from bellmesh.results.solution import POMDPSolution
 
     if solution.converged or isinstance(solution, POMDPSolution):  # A POMDP's bounds are its answer.
@@ -63,17 +60,17 @@ def _missed_tolerance(solution: "Solution | POMDPSolution") -> str | None:
     return f"The tolerance was missed: the error is at most {rounded_up(solution.error_bound)}."
 
 
-def _missed_gap(run: "Run") -> str | None:
+def _missed_gap(run: Run) -> str | None:
     if run.converged is not False:
         return None
     return "The steps ran out before the gap was reached. The same command with more --steps continues."
 
 
-def _failed_runs(comparison: "Comparison") -> str | None:
+def _failed_runs(comparison: Comparison) -> str | None:
     return f"{plural(len(comparison.failed), 'run')} failed." if comparison.failed else None
 
 
-def _failed_check(checkup: "Checkup") -> str | None:
+def _failed_check(checkup: Checkup) -> str | None:
     return None if checkup.passed else "The environment failed a check."
 
 

@@ -32,7 +32,7 @@ _MOST_ROWS = 25
 _LARGEST_GRID = 14
 
 
-def solution_text(solution: "Solution | POMDPSolution") -> str:
+def solution_text(solution: Solution | POMDPSolution) -> str:
     from bellmesh.results.solution import POMDPSolution
 
     if isinstance(solution, POMDPSolution):
@@ -48,7 +48,7 @@ def solution_text(solution: "Solution | POMDPSolution") -> str:
     )
 
 
-def bounds_text(solution: "POMDPSolution") -> str:
+def bounds_text(solution: POMDPSolution) -> str:
     verdict = "" if solution.converged else " The tolerance was not reached."
     return paragraphs(
         solution,
@@ -59,7 +59,7 @@ def bounds_text(solution: "POMDPSolution") -> str:
     )
 
 
-def belief_text(found: "Belief") -> str:
+def belief_text(found: Belief) -> str:
     states, model = found.states, found.model
     if model is not None and model.grid is not None and max(model.grid.shape) <= _LARGEST_GRID:
         table = aligned([[f"{found.belief[s]:.4f}" if s >= 0 else "#  " for s in row] for row in model.grid.tolist()])
@@ -71,7 +71,7 @@ def belief_text(found: "Belief") -> str:
     return "\n\n".join([found.environment, table, *found.notes])
 
 
-def run_text(run: "Run") -> str:
+def run_text(run: Run) -> str:
     lines = [
         f"{run.agent}, {run.mode}: {run.steps:,} steps in {run.seconds:.3g} s "
         f"({run.steps / run.seconds:,.0f} a second), {plural(run.workers, 'worker')} x {plural(run.lanes, 'lane')}.",
@@ -106,7 +106,7 @@ def run_text(run: "Run") -> str:
     return paragraphs(run, "\n".join(lines), *[tables_text(run)] if run.values is not None else [])
 
 
-def evaluation_text(evaluation: "Evaluation") -> str:
+def evaluation_text(evaluation: Evaluation) -> str:
     how = "exact" if evaluation.exact else f"from {evaluation.episodes:,} episodes, with 95% intervals"
     rows = {"policy": evaluation.value, "against": evaluation.against, "difference": evaluation.difference}
     table = [[name, interval_text(it, evaluation.exact)] for name, it in rows.items() if it]
@@ -116,7 +116,7 @@ def evaluation_text(evaluation: "Evaluation") -> str:
     )
 
 
-def fit_text(fit: "Fit") -> str:
+def fit_text(fit: Fit) -> str:
     rows = {"policy": fit.value, "against": fit.against, "difference": fit.difference}
     table = [
         [name, "not supported by the log" if math.isnan(it.mean) else interval_text(it)]
@@ -135,7 +135,7 @@ def fit_text(fit: "Fit") -> str:
     return paragraphs(fit, "\n".join(lines), tables_text(fit))
 
 
-def inference_text(found: "Inference") -> str:
+def inference_text(found: Inference) -> str:
     states, actions = found.spaces
     rows = [
         [
@@ -159,7 +159,7 @@ def _more(states: int) -> str:
     return f"\n... and {states - _MOST_ROWS:,} more states: use --out or --json." * (states > _MOST_ROWS)
 
 
-def comparison_text(comparison: "Comparison") -> str:
+def comparison_text(comparison: Comparison) -> str:
     tables = [comparison_rows(comparison, part) for part in ("agents", "differences") if getattr(comparison, part)]
     failed = [f"{one['agent']}, seed {one['seed']}: {one['error']}" for one in comparison.failed[:_MOST_ROWS]]
     more = [f"... and {len(comparison.failed) - len(failed):,} more: see --json."] * (
@@ -174,24 +174,24 @@ def comparison_text(comparison: "Comparison") -> str:
     )
 
 
-def verdict_text(difference: "Interval", costs: bool) -> str:
+def verdict_text(difference: Interval, costs: bool) -> str:
     """Whether the interval of a difference shows either policy to be better."""
     if difference.low <= 0 <= difference.high:
         return "Neither policy is shown to be better."
     return f"The policy is {'better' if (difference.mean < 0) == costs else 'worse'} than the other."
 
 
-def report_text(report: "Report") -> str:
+def report_text(report: Report) -> str:
     joined = [comparison_text(report.comparison)] if report.comparison else []
     return "\n\n".join([*joined, f"Wrote {report.page} and {plural(len(report.pictures), 'picture')}."])
 
 
-def checkup_text(checkup: "Checkup") -> str:
+def checkup_text(checkup: Checkup) -> str:
     rows = [["ok" if one.passed else "FAILED", one.check, one.detail] for one in checkup.findings]
     return f"{checkup.environment}\n\n{aligned(rows, left=(0, 1, 2))}"
 
 
-def catalogue_text(catalogue: dict[str, dict[str, "Entry"]]) -> str:
+def catalogue_text(catalogue: dict[str, dict[str, Entry]]) -> str:
     lines = []
     for heading, entries in catalogue.items():
         lines.append(f"{heading.capitalize()} (set options with -{heading[0]} KEY=VALUE)")
@@ -202,7 +202,7 @@ def catalogue_text(catalogue: dict[str, dict[str, "Entry"]]) -> str:
     return "\n".join([*lines, "An environment can also be gym:ID, a model file, FILE.py:Name or grpc://HOST:PORT."])
 
 
-def tables_text(result: "Tables") -> str:
+def tables_text(result: Tables) -> str:
     """The values and actions: drawn on the model's grid if it has a small one, and otherwise the first rows."""
     states = result.rows
     first = result.actions if result.actions is None or result.actions.ndim == 1 else result.actions[0]
@@ -238,13 +238,13 @@ def tables_text(result: "Tables") -> str:
     return aligned([list(columns), *rows], left=(0, 2, 3, 4)) + _more(states.size)
 
 
-def state_heading(space: "Space", usual: str = "state") -> str:
+def state_heading(space: Space, usual: str = "state") -> str:
     """What to write above a column of members: the names of their parts, if they have any."""
     names = space.part_names
     return usual if not names else names[0] if len(names) == 1 else f"({', '.join(names)})"
 
 
-def paragraphs(result: "Result", *parts: str) -> str:
+def paragraphs(result: Result, *parts: str) -> str:
     """A result's heading, then `parts`, then its notes."""
     return "\n\n".join([f"{escaped(result.environment)}: {result.objective}", *parts, *map(escaped, result.notes)])
 
@@ -257,7 +257,7 @@ def aligned(rows: Sequence[Sequence[str]], left: tuple[int, ...] = ()) -> str:
     return "\n".join("  ".join(row).rstrip() for row in padded)
 
 
-def worth(result: "Result") -> str:
+def worth(result: Result) -> str:
     """What the result's numbers are called."""
     return "cost" if result.costs else "value"
 

@@ -104,7 +104,7 @@ def _number(text: str, whole: bool) -> object:
             exact = decimal.Decimal("".join(groups))
             if exact.adjusted() < 300 and exact == int(exact):
                 return int(exact)
-    except (ArithmeticError, ValueError):
+    except ArithmeticError, ValueError:
         pass  # It may still be a float, such as nan.
     try:
         return float(text)

@@ -13,7 +13,6 @@ from bellmesh.agents.contract import Task, blaming
 from bellmesh.agents.evaluation.dry_run import dry_run
 from bellmesh.agents.policies.loading import load_followed
 from bellmesh.agents.registry import Agent
-from bellmesh.commands.check import Checkup, Finding
 from bellmesh.commands.train import train
 from bellmesh.core.errors import BellmeshError, InputError, some
 from bellmesh.core.objective import Kind, choose_objective
@@ -21,6 +20,8 @@ from bellmesh.core.options import count_of, in_range
 from bellmesh.core.spaces import indexed
 from bellmesh.envs.builtin import probes
 from bellmesh.envs.environment import Environment
+from bellmesh.options.sources import AgentLike, PolicyLike
+from bellmesh.results.checkup import Checkup, Finding
 from bellmesh.results.run import Run
 from bellmesh.server.resolve import EnvironmentLike, resolve
 
@@ -37,7 +38,7 @@ _VALUE_SLACK, _ACTION_SLACK = 0.15, 0.3
 
 
 def check_learner(
-    agent: object,
+    agent: AgentLike,
     *,
     agent_options: Mapping[str, object] | None = None,
     env: EnvironmentLike | None = None,
@@ -79,7 +80,7 @@ class _Trial:
     """One learner on one problem. Each check returns what it saw, or raises what to fix."""
 
     def __init__(
-        self, agent: object, options: Mapping[str, object] | None, env: Environment | None, steps: int, seed: int
+        self, agent: AgentLike, options: Mapping[str, object] | None, env: Environment | None, steps: int, seed: int
     ) -> None:
         self._given, self._options, self._steps, self._seed = agent, options, steps, seed
         self.agent = Agent.named(agent, options)
@@ -89,7 +90,7 @@ class _Trial:
         if not self.env.description.restorable:
             raise InputError("A learner is checked by repeating runs, so env must be a model or a compiled simulator.")
         actions = self.env.description.actions
-        self._policy: object = None
+        self._policy: PolicyLike | None = None
         if needs.passive:
             self._policy = (
                 (lambda _: actions.clip(actions.array(1)[0]))

@@ -99,7 +99,7 @@ def compare(options: CompareOptions) -> Comparison:
                 contextlib.closing(Supervisor(hosts, "Worker", Trials, lambda _: arguments, size, options.timeout))
             )
             _run(supervisor, scores, options.seed, environment, checkpoints, options.on_progress)
-        comparison = Comparison.of(scores, unused)
+        comparison = Comparison.of(scores, (*(folder.notes if folder else ()), *unused))
         if folder:
             comparison.save(folder)
     return comparison

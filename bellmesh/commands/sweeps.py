@@ -54,7 +54,7 @@ def contestants(agents: Sequence[object], options: Mapping[str, object]) -> list
             raise unknown(f"option of {prefix or 'these agents'}:", key, set().union(*known.values()))
         for i in takers:
             chosen[i][key], given_as[i][key] = _values(options[given], given), given
-    each = itertools.chain.from_iterable(map(_sweep, bases, chosen, given_as))
+    each = itertools.chain.from_iterable(map(_sweep, bases, chosen, given_as, strict=True))
     found = list(itertools.islice(each, MAX_CONTESTANTS + 1))
     if not 0 < len(found) <= MAX_CONTESTANTS:
         raise InputError(f"A comparison needs from 1 to {MAX_CONTESTANTS:,} agents, counting each set of options.")

@@ -73,7 +73,7 @@ def train(options: TrainOptions) -> Run:
                 progress = _stored(folder, job, budget) or progress
         if progress.steps < budget and not (watch and progress.steps and watch.is_reached(progress)):
             _learn(options, job, environment, progress, budget, watch, folder)
-        run = run_of(job, environment, progress, (*dict.fromkeys(notes), *unused))
+        run = run_of(job, environment, progress, (*(folder.notes if folder else ()), *dict.fromkeys(notes), *unused))
         if watch:
             run = dataclasses.replace(run, converged=watch.is_reached(progress, now=True), gap=watch.gap)
         if folder:
@@ -130,7 +130,7 @@ def _learn(
     env: Environment,
     progress: Progress,
     budget: int,
-    watch: "_GapWatch | None",
+    watch: _GapWatch | None,
     folder: RunFolder | None,
 ) -> None:
     """Start the workers, and advance `progress` until it has `budget` steps or the gap is reached."""

@@ -1,11 +1,11 @@
 """The types of whatever can stand for an agent or a policy.
 
-Only type checkers import this module, since these types would load NumPy.
+The other modules here import it only for type checkers, since these types would load NumPy.
 """
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from bellmesh.agents.contract import Policy
 from bellmesh.core.arrays import Array
@@ -18,12 +18,12 @@ class HasPolicy(Protocol):
     def controller(self) -> Policy | None: ...
 
 
-AgentLike: TypeAlias = str | type
+type AgentLike = str | type
 """A built-in learner's name, "FILE.py:Name" or a `@learner` class."""
 
-AgentsLike: TypeAlias = AgentLike | Sequence[AgentLike]
+type AgentsLike = AgentLike | Sequence[AgentLike]
 
-PolicyLike: TypeAlias = (
+type PolicyLike = (
     str
     | os.PathLike[str]
     | Policy

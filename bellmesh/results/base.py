@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from bellmesh.server.runs.folder import RunFolder
 
 HIDDEN = {"hidden": True}
 OPTIONAL = {"optional": True}
-
-Rewards = TypeVar("Rewards", float, Floats, Interval)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +47,7 @@ class Result:
         return plain(value)
 
 
-def shown(env: Environment | Model, rewards: Rewards) -> Rewards:
+def shown[Rewards: (float, Floats, Interval)](env: Environment | Model, rewards: Rewards) -> Rewards:
     """Rewards as the user knows them: costs get their sign back."""
     return 0.0 - rewards if env.description.costs else rewards
 

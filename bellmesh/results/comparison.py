@@ -60,12 +60,12 @@ class Scores:
     seconds: float = 0.0
 
     @classmethod
-    def empty(cls, about: About, marks: Ints, seeds: Ints) -> "Scores":
+    def empty(cls, about: About, marks: Ints, seeds: Ints) -> Scores:
         shape = len(about["labels"]), len(seeds)
         return cls(about, marks, seeds, np.full((*shape, len(MEASURES), len(marks)), np.nan), np.zeros(shape, bool), {})
 
     @classmethod
-    def of(cls, arrays: Arrays) -> "Scores":
+    def of(cls, arrays: Arrays) -> Scores:
         """Read back what `arrays` gave."""
         require(arrays, ("about", "marks", "seeds", "table", "done"))
         about, failures, seconds = json.loads(arrays["about"].tobytes())
@@ -77,7 +77,7 @@ class Scores:
         named = {name: getattr(self, name) for name in ("marks", "seeds", "table", "done")}
         return named | {"about": np.frombuffer(text.encode(), np.uint8)}
 
-    def take(self, other: "Scores") -> None:
+    def take(self, other: Scores) -> None:
         """Copy in measurements of some of the same seeds."""
         at = np.searchsorted(self.seeds, other.seeds)
         self.table[:, at], self.done[:, at] = other.table, other.done
@@ -114,7 +114,7 @@ class Comparison(Result):
     scores: Scores = field(repr=False, metadata=HIDDEN)
 
     @classmethod
-    def of(cls, scores: Scores, notes: Sequence[str] = (), missing_shards: list[int] | None = None) -> "Comparison":
+    def of(cls, scores: Scores, notes: Sequence[str] = (), missing_shards: list[int] | None = None) -> Comparison:
         """Summarise the scores. With many agents, only the first is set against each of the others."""
         about, sound, labels = scores.about, scores.sound, scores.about["labels"]
         final = {measure: scores.table[:, :, MEASURES.index(measure), -1] for measure in about["measures"]}

@@ -8,7 +8,7 @@ if TYPE_CHECKING:  # The command line imports this before it needs NumPy.
     from bellmesh.results.comparison import Comparison
 
 
-def comparison_rows(comparison: "Comparison", part: str) -> list[list[str]]:
+def comparison_rows(comparison: Comparison, part: str) -> list[list[str]]:
     """A heading and a row for each entry of `part`, which is "agents" or "differences"."""
     entries = getattr(comparison, part)
     heading = [measure_name(measure, comparison.costs) for measure in next(iter(entries.values()))]
@@ -21,7 +21,7 @@ def measure_name(measure: str, costs: bool) -> str:
     return {"total_reward": "total cost" if costs else "total reward", "rms_error": "RMS error"}.get(measure, measure)
 
 
-def interval_text(interval: "Interval", exact: bool = False) -> str:
+def interval_text(interval: Interval, exact: bool = False) -> str:
     """A mean with its interval, or if it is `exact` with its error bound."""
     if exact:
         return f"{number(interval.mean)} (error at most {rounded_up(interval.high - interval.mean)})"

@@ -20,6 +20,7 @@ from bellmesh.core.jit.intrinsics import misfit, write
 from bellmesh.core.jit.kinds import in_words, is_number, is_whole, items_of, kind_of, present
 from bellmesh.core.jit.places import Place
 from bellmesh.core.jit.returns import exits_among, exits_of, required_of
+from bellmesh.core.options import parameters_of
 from bellmesh.core.origin import INSTALLED, is_ours
 
 _RETURNS_NEW_ARRAY = "Only accept returning of array passed into the function"
@@ -248,7 +249,7 @@ def _wrong_arguments(failure: Failure) -> str | None:
     call = _expression(failure.statement, "call")
     if call is None or (function := _unfit_callee(failure, call)) is None:
         return None
-    parameters = list(inspect.signature(function).parameters)[_is_method(failure, call) :]
+    parameters = list(parameters_of(function))[_is_method(failure, call) :]
     given = _count(len(call.args) + len(call.kws), "argument")
     return f"`{function.__name__}` takes ({', '.join(parameters)}), which does not match the {given} given here."
 
@@ -312,7 +313,7 @@ def _refused_call(caller: Failure, inner: Failure) -> str:
     call = _expression(caller.statement, "call")
     if call is None or (function := _callee(caller, call)) is None:
         return f"Numba cannot compile this: {_numbas_reason(inner.error)}"
-    names = list(inspect.signature(function).parameters)[_is_method(caller, call) :]
+    names = list(parameters_of(function))[_is_method(caller, call) :]
     kinds = [*zip(names, call.args, strict=False), *call.kws]
     given = ", ".join(f"{in_words(caller.type_of(one) or types.pyobject)} as `{name}`" for name, one in kinds)
     remedy = "Check their order and their types. Whatever indexes a table must be an integer."
@@ -376,7 +377,9 @@ def _unfit_callee(failure: Failure, call: ir.Expr) -> FunctionType | None:
     if (function := _callee(failure, call)) is None or call.vararg:
         return None
     try:
-        inspect.signature(function).bind(*[None] * _is_method(failure, call), *call.args, **dict(call.kws))
+        inspect.Signature(list(parameters_of(function).values())).bind(
+            *[None] * _is_method(failure, call), *call.args, **dict(call.kws)
+        )
     except TypeError:
         return function
     return None

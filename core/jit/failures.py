@@ -10,13 +10,10 @@ import re
 import traceback
 from collections.abc import Iterator, Mapping
 from types import FunctionType
-from typing import TypeVar
 
 from numba.core import compiler, errors, ir, lowering, typeinfer, types
 
-T = TypeVar("T")
-
-_recorded: list["Failure | str"] = []
+_recorded: list[Failure | str] = []
 
 
 class Failure:
@@ -81,7 +78,7 @@ class RecordingCompiler(compiler.Compiler):  # type: ignore[misc]
     def compile_extra(self, function: FunctionType) -> compiler.CompileResult:
         try:
             return super().compile_extra(function)
-        except (errors.ForceLiteralArg, MemoryError):  # The first asks Numba to try again with a constant.
+        except errors.ForceLiteralArg, MemoryError:  # The first asks Numba to try again with a constant.
             raise
         except errors.NumbaError as error:
             error.add_context(record(Failure(function, error, self.state)))
@@ -102,7 +99,7 @@ def failures_behind(error: Exception) -> Iterator[Failure | str]:
     return (_recorded[int(number)] for number in re.findall(r"<bellmesh failure (\d+)>", str(error)))
 
 
-def _running(error: Exception, kind: type[T]) -> T | None:
+def _running[T](error: Exception, kind: type[T]) -> T | None:
     """The outermost object of this class with a method under way when the error was raised, in this compilation."""
     owners = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
     for owner in owners:

@@ -6,7 +6,7 @@ Each has a plain Python form too, so kernels also run with NUMBA_DISABLE_JIT=1.
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -19,12 +19,10 @@ from numba.np.unsafe.ndarray import to_fixed_tuple
 from bellmesh.core.arrays import Array, Flags
 from bellmesh.core.jit.kinds import is_number, is_vector, is_whole, items_of
 
-F = TypeVar("F")
-
-_Form: TypeAlias = Callable[..., object]
+type _Form = Callable[..., object]
 """The function that Numba compiles in place of the plain one, chosen for the types of the arguments."""
-_Values: TypeAlias = Sequence[ir.Value]
-_Typed: TypeAlias = tuple[Signature, Callable[[BaseContext, ir.IRBuilder, Signature, _Values], ir.Value]]
+type _Values = Sequence[ir.Value]
+type _Typed = tuple[Signature, Callable[[BaseContext, ir.IRBuilder, Signature, _Values], ir.Value]]
 """An intrinsic's signature, and the function that writes its LLVM code."""
 
 _intrinsic: Callable[[Callable[..., _Typed]], Callable[..., object]] = intrinsic
@@ -37,7 +35,7 @@ class WrongLength(ValueError):
     """An observation or action does not have as many numbers as its space."""
 
 
-def _compiled_form(plain: Callable[..., object], **options: object) -> Callable[[F], F]:
+def _compiled_form[F](plain: Callable[..., object], **options: object) -> Callable[[F], F]:
     """Decorates a function that, given the types of the arguments, returns the compiled form of `plain`."""
     register: Callable[[F], F] = overload(plain, strict=False, **options)
     return register

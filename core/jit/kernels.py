@@ -6,7 +6,7 @@ import uuid
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
-from typing import Any, TypeVar, cast, overload
+from typing import Any, cast, overload
 
 import numba
 from llvmlite import ir
@@ -25,15 +25,12 @@ from bellmesh.core.jit.places import Place
 from bellmesh.core.jit.returns import Returns, exits_of, required_of
 from bellmesh.core.origin import is_compiled, is_ours
 
-T = TypeVar("T", bound=Callable[..., object])
-R = TypeVar("R")
-
-_kernels: "weakref.WeakSet[Kernel]" = weakref.WeakSet()
-_users_code: "weakref.WeakKeyDictionary[Kernel, str]" = weakref.WeakKeyDictionary()
+_kernels: weakref.WeakSet[Kernel] = weakref.WeakSet()
+_users_code: weakref.WeakKeyDictionary[Kernel, str] = weakref.WeakKeyDictionary()
 """The fingerprint that each user's kernel had when machine code was last made or loaded."""
 
 
-def call_uncompiled(kernel: "Kernel", *args: object, **keywords: object) -> object:
+def call_uncompiled(kernel: Kernel, *args: object, **keywords: object) -> object:
     """Run a kernel as plain Python. Assigning to a field gets the message that compiling would give."""
     try:
         return kernel.py_func(*args, **keywords)
@@ -94,9 +91,9 @@ class Kernel:
 
 
 @overload
-def kernel(target: T, /, **options: bool) -> T: ...
+def kernel[T: Callable[..., object]](target: T, /, **options: bool) -> T: ...
 @overload
-def kernel(**options: bool) -> Callable[[T], T]: ...
+def kernel[T: Callable[..., object]](**options: bool) -> Callable[[T], T]: ...
 def kernel(target: object = None, /, **options: bool) -> object:
     """Compile a function, or the methods of a NamedTuple of arrays, numbers and other such tuples.
 
@@ -133,7 +130,7 @@ def holding_gil(function: Any) -> Any:
     return Kernel(function.py_func, function.targetoptions | {"nogil": False})
 
 
-def specialised(function: Callable[..., R], *args: object) -> Callable[..., R]:
+def specialised[R](function: Callable[..., R], *args: object) -> Callable[..., R]:
     """A kernel's machine code for arguments of just these types, which it then takes on trust. A call costs less."""
     if not isinstance(function, Kernel) or numba.config.DISABLE_JIT:
         return function
@@ -145,12 +142,14 @@ def specialised(function: Callable[..., R], *args: object) -> Callable[..., R]:
 
 
 @overload
-def with_defaults(cls: T, defaults: tuple[type, ...], required: tuple[str, ...], /, **options: bool) -> T: ...
+def with_defaults[T: Callable[..., object]](
+    cls: T, defaults: tuple[type, ...], required: tuple[str, ...], /, **options: bool
+) -> T: ...
 @overload
-def with_defaults(
+def with_defaults[T: Callable[..., object]](
     cls: T, defaults: tuple[type, ...], required: tuple[str, ...], /, *, returns: Mapping[str, Returns], **options: bool
 ) -> T: ...
-def with_defaults(
+def with_defaults[T: Callable[..., object]](
     cls: T, defaults: tuple[type, ...], required: tuple[str, ...], /, *, returns: object = None, **options: bool
 ) -> T:
     """Apply `kernel` to a class after giving it each method of `defaults` that it lacks.

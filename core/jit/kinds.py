@@ -8,7 +8,7 @@ def kind_of(value: object) -> types.Type:
     """The type that a Python value has in compiled code, or `pyobject` if it has none."""
     try:
         return numba.typeof(value)
-    except (ValueError, errors.NumbaError):
+    except ValueError, errors.NumbaError:
         return types.pyobject
 
 

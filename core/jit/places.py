@@ -20,23 +20,23 @@ class Place(NamedTuple):
     within: str
 
     @classmethod
-    def in_code(cls, code: CodeType, line: int) -> "Place":
+    def in_code(cls, code: CodeType, line: int) -> Place:
         return cls(code.co_filename, line, _short(code.co_qualname))
 
     @classmethod
-    def of_function(cls, code: CodeType) -> "Place":
+    def of_function(cls, code: CodeType) -> Place:
         """The line with the `def`, which may come after decorators."""
         return cls.in_code(code, getattr(_definition(code), "lineno", code.co_firstlineno))
 
     @classmethod
-    def of_attribute(cls, code: CodeType, name: str) -> "Place":
+    def of_attribute(cls, code: CodeType, name: str) -> Place:
         """The first line of a function that reads an attribute of this name."""
         nodes = ast.walk(_definition(code) or ast.Pass())
         lines = [node.lineno for node in nodes if isinstance(node, ast.Attribute) and node.attr == name]
         return cls.in_code(code, min(lines)) if lines else cls.of_function(code)
 
     @classmethod
-    def of_field(cls, owner: type, field: str) -> "Place":
+    def of_field(cls, owner: type, field: str) -> Place:
         """The line on which a NamedTuple declares a field. It is 0 if the source cannot be read."""
         name = owner.__qualname__.rpartition(".")[2]
         members = (one for one in vars(owner).values() if isinstance(one, FunctionType))

@@ -10,13 +10,13 @@ A member of a space has three forms:
 """
 
 import abc
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 
 from bellmesh.core.arrays import Array, Flags, Floats
 
-Encoded: TypeAlias = int | Array
+type Encoded = int | Array
 """A member as a learner sees it: an index, or a vector."""
 
 
@@ -88,5 +88,5 @@ class Space(abc.ABC):
         """An encoded member at random."""
 
     @abc.abstractmethod
-    def repeated(self, times: int) -> "Space":
+    def repeated(self, times: int) -> Space:
         """The space of that many members in a row."""

@@ -58,7 +58,7 @@ class Box(Space):
     def encode(self, member: object, kind: str) -> Floats:
         try:
             vector = np.asarray(in_part_order(member, self.part_names), float).ravel()
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             vector = np.zeros(0)
         if vector.size != self.dimensions or not np.isfinite(vector).all():
             raise InputError(f"Each {kind} must be {self.dimensions} finite numbers, not {member!r:.80}.")
@@ -73,5 +73,5 @@ class Box(Space):
     def sample(self, rng: np.random.Generator, legal: Flags | None = None) -> Floats:
         return self.clip(rng.normal(size=self.dimensions))
 
-    def repeated(self, times: int) -> "Box":
+    def repeated(self, times: int) -> Box:
         return Box(np.tile(self.low, times), np.tile(self.high, times))

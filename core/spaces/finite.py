@@ -9,7 +9,7 @@ import numbers
 import re
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Finite(Space):
 
     @property
     @abc.abstractmethod
-    def parts(self) -> tuple["Discrete", ...]:
+    def parts(self) -> tuple[Discrete, ...]:
         """A discrete space for each of the numbers in a value."""
 
     @property
@@ -68,7 +68,7 @@ class Finite(Space):
             return np.array([part.start + rng.integers(part.size) for part in self.parts])
         return int(rng.choice(self.size if legal is None else np.flatnonzero(legal)))
 
-    def repeated(self, times: int) -> "Tuple":
+    def repeated(self, times: int) -> Tuple:
         """Named parts are told apart by their age: stock[t-1], then stock[t]."""
         ages = [f"[t-{age}]" if age else "[t]" for age in reversed(range(times))]
         return Tuple([part.called(part.title and part.title + age) for age in ages for part in self.parts])
@@ -133,7 +133,7 @@ class Discrete(Finite):
             raise InputError(f"A space of {self.size} values cannot have {len(self.names)} names.")
 
     @classmethod
-    def of(cls, members: "Discrete | int | Iterable[object]") -> "Discrete":
+    def of(cls, members: Discrete | int | Iterable[object]) -> Discrete:
         """From a size, a `range`, or a list of names. Names that count up in ones are taken as those numbers."""
         if isinstance(members, Discrete):
             return members
@@ -155,7 +155,7 @@ class Discrete(Finite):
             return cls(len(names), first)
         return cls(len(names), names=names)
 
-    def called(self, title: str | None) -> "Discrete":
+    def called(self, title: str | None) -> Discrete:
         """The same space under another `title`."""
         return dataclasses.replace(self, title=title)
 
@@ -167,7 +167,7 @@ class Discrete(Finite):
         return Discrete, (self.size, self.start, self.names, None, self.title)
 
     @property
-    def parts(self) -> tuple["Discrete", ...]:
+    def parts(self) -> tuple[Discrete, ...]:
         return (self,)
 
     @property
@@ -211,7 +211,7 @@ class Discrete(Finite):
         return self.items or names
 
 
-Part: TypeAlias = Discrete | int | Iterable[object]
+type Part = Discrete | int | Iterable[object]
 
 
 class Tuple(Finite):
@@ -263,7 +263,7 @@ class Tuple(Finite):
         return np.stack([offset + part.start for offset, part in zip(offsets, self.parts, strict=True)], axis=-1)
 
     def label(self, encoded: Encoded) -> str:
-        return f"({', '.join(map(Discrete.label, self.parts, self._offsets(encoded)))})"
+        return f"({', '.join(map(Discrete.label, self.parts, self._offsets(encoded), strict=True))})"
 
     def labels(self) -> Sequence[str]:
         if not self.is_indexed:
@@ -275,7 +275,7 @@ class Tuple(Finite):
         return False
 
     def item(self, encoded: Encoded) -> tuple[Any, ...]:
-        return self._item_class(map(Discrete.item, self.parts, self._offsets(encoded)))
+        return self._item_class(map(Discrete.item, self.parts, self._offsets(encoded), strict=True))
 
     def find(self, member: object) -> int | None:
         """Past `MAX_INDEX` members, the index is a Python integer of any size."""

@@ -51,7 +51,7 @@ def in_same_order(own: Finite, given: Finite) -> bool:
     if own.size != given.size:
         return False
     if len(own.parts) == len(given.parts) > 1:
-        return all(map(in_same_order, own.parts, given.parts))
+        return all(map(in_same_order, own.parts, given.parts, strict=True))
     if own == given or any(_is_numbered(a) and _is_worded(b) for a, b in ((own, given), (given, own))):
         return True
     return all(given.find(label) == index for index, label in enumerate(own.labels()))

@@ -15,7 +15,7 @@ import random
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, Protocol, TypeAlias, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -27,7 +27,7 @@ _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.ran
 _WHEREABOUTS = ("__file__", "__name__")
 _OURS = ("bellmesh", "gymnasium")
 
-_Parts: TypeAlias = tuple[str, Sequence[object]]
+type _Parts = tuple[str, Sequence[object]]
 """A label for an object, and the objects that it consists of."""
 
 _before_use: dict[str, str] = {}
@@ -46,7 +46,9 @@ class Definition:
 
     def __init__(self, *roots: object) -> None:
         self._roots = roots
-        self.digest = _before_use.get(found := digest_of(roots), found)
+        self.digest = _before_use.get(found := _digest(walk := _Walk(roots)), found)
+        self.has_bytecode, self.has_kernels = walk.has_bytecode, walk.has_kernels
+        """Whether it includes a user's code, which each version of Python compiles its own way; and a kernel class."""
 
     def note_use(self) -> None:
         """Record that the code has run, so that what it changed in its own globals does not count as an edit."""
@@ -63,8 +65,12 @@ def generators_in(root: object) -> list[Any]:
 
 def digest_of(roots: Iterable[object]) -> str:
     """A digest of these objects in their present state, including whatever they have changed by running."""
+    return _digest(_Walk(roots))
+
+
+def _digest(walk: _Walk) -> str:
     digest = hashlib.sha256()
-    for piece in _Walk(roots):
+    for piece in walk:
         digest.update(piece if isinstance(piece, bytes) else piece.encode(errors="backslashreplace"))
         digest.update(b"\0")
     return digest.hexdigest()[:32]
@@ -78,6 +84,7 @@ class _Walk:
 
     def __init__(self, roots: Iterable[object]) -> None:
         self.generators: dict[int, Any] = {}
+        self.has_bytecode = self.has_kernels = False
         self._waiting = list(roots)
         self._seen: dict[int, tuple[int, object]] = {}
         self._packages: set[str] = set()
@@ -103,6 +110,7 @@ class _Walk:
 
     def _parts(self, value: object) -> _Parts:
         kind = type(value)
+        self.has_kernels |= isinstance(value, tuple) and hasattr(kind, "__kernels__")
         if isinstance(value, tuple | list) and kind in (tuple, list):
             return (repr(value), []) if _is_flat(value) else (kind.__name__, list(value))
         if isinstance(value, dict) and kind is dict:
@@ -112,6 +120,7 @@ class _Walk:
         if isinstance(value, enum.Enum):
             return value.name, [] if self._is_library(kind) else [value.value]
         if isinstance(value, CodeType):
+            self.has_bytecode = True
             return "code", [value.co_code, value.co_names, value.co_varnames, value.co_argcount, value.co_consts]
         if isinstance(value, type | FunctionType | ModuleType):
             return self._code(value)

@@ -37,7 +37,7 @@ class UserCode:
     """The data files that the code read as it was loaded."""
 
     @classmethod
-    def read(cls, reference: str) -> "UserCode":
+    def read(cls, reference: str) -> UserCode:
         """Run the file afresh, so that an edit always takes effect."""
         file, _, name = reference.rpartition(":")
         if not file.lower().endswith(".py") or not name:

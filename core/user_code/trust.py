@@ -96,7 +96,7 @@ def _importable(source: bytes, key: str) -> Iterator[str]:
     """The key of each module or package that an import, or a string, in the source could name."""
     try:
         nodes = list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError, RecursionError):  # It never loaded like this, so its digest will differ.
+    except SyntaxError, ValueError, RecursionError:  # It never loaded like this, so its digest will differ.
         return
     for node in nodes:
         names = []

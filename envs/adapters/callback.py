@@ -151,7 +151,9 @@ def _mask(actions: Finite, legal: Iterable[object] | None) -> Flags:
     for given in members:
         member = in_part_order(given, actions.part_names)
         if isinstance(actions, Tuple) and isinstance(member, Collection) and len(member) == len(actions.parts):
-            member = member if isinstance(member, str) else f"({', '.join(map(_name, actions.parts, member))})"
+            member = (
+                member if isinstance(member, str) else f"({', '.join(map(_name, actions.parts, member, strict=False))})"
+            )
         if (index := actions.find(member)) is None:
             raise EnvironmentFault(f"`legal` must list actions. {unknown('action', str(member), actions.labels())}")
         mask[index] = True

@@ -90,7 +90,7 @@ class _Contents(cloudpickle.Pickler):  # type: ignore[misc]
         self.data: bytes | None = None
         try:
             self.dump(value)
-        except (TypeError, ValueError, RuntimeError, pickle.PicklingError):
+        except TypeError, ValueError, RuntimeError, pickle.PicklingError:
             return
         self.data = file.getvalue()
 

@@ -163,7 +163,7 @@ class _GymSession(CheckedSession):
                 reply = steps[lane](actions[lane])
                 try:
                     observations[lane], rewards[lane], terminated[lane], truncated[lane], info = reply
-                except (TypeError, ValueError, OverflowError):
+                except TypeError, ValueError, OverflowError:
                     raise self._malformed(reply, "(observation, reward, terminated, truncated, info)") from None
                 if (masked or (info and KEY in info)) and not terminated[lane]:
                     self._read_mask(lane, info)
@@ -179,7 +179,7 @@ class _GymSession(CheckedSession):
             reply = env.reset(seed=seed)
             try:
                 self._observations[lane], info = reply
-            except (TypeError, ValueError, OverflowError):
+            except TypeError, ValueError, OverflowError:
                 raise self._malformed(reply, "(observation, info)") from None
             if looks_again or lane not in self._masks:
                 self._masks[lane] = MaskReader(env, self.description.name, self.description.actions)

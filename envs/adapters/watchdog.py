@@ -9,13 +9,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from typing import TypeVar
 
 from bellmesh.core.errors import EnvironmentFault
 
-T = TypeVar("T")
-
-_watch: "contextvars.ContextVar[Watch | None]" = contextvars.ContextVar("watch", default=None)
+_watch: contextvars.ContextVar[Watch | None] = contextvars.ContextVar("watch", default=None)
 
 
 class _LeftBehind(BaseException):
@@ -29,7 +26,7 @@ class Watch:
         self._timeout, self._is_over = timeout, False
         self._waiting: tuple[float, Callable[[], str]] | None = None
 
-    def run(self, work: Callable[[], T]) -> T:
+    def run[T](self, work: Callable[[], T]) -> T:
         """What `work` returns or raises. Raises `EnvironmentFault` if one of its waits is too long."""
         outcome: Future[T] = Future()
 

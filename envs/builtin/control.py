@@ -46,7 +46,7 @@ def lqr(a: Any = None, b: Any = None, action_cost: float = 0.1, noise: float = 0
         a = np.atleast_2d(np.array([[1.0, 0.1], [-0.05, 0.9]] if a is None else a, float))
         both = np.hstack([a, np.array(np.eye(len(a))[-1] * 0.1 if b is None else b, float).reshape(len(a), -1)])
         is_sound = a.shape == (len(a), len(a)) and both.shape[1] > len(a) and np.isfinite(both).all()
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         is_sound = False
     if not is_sound:
         raise InputError("a is a square matrix such as [[1,0.1],[0,1]], and b has as many rows.")
@@ -55,7 +55,7 @@ def lqr(a: Any = None, b: Any = None, action_cost: float = 0.1, noise: float = 0
     )
 
 
-def _linear(matrix: Floats, *numbers: float) -> "_Linear":
+def _linear(matrix: Floats, *numbers: float) -> _Linear:
     """A new simulator. Each session needs its own, since `room` is written to."""
     return _Linear._make((matrix, *numbers, np.zeros(len(matrix))))
 

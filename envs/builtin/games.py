@@ -42,7 +42,7 @@ def matrix_game(
             own.shape,
             np.array(usual if other_payoff is None else other_payoff, float).reshape(own.shape),
         )
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise InputError("A payoff is a matrix of numbers, such as [[3,0],[5,1]], and both have one shape.") from None
     actions, others = (
         Discrete(size, names=_MATRICES[game][0].split() if payoff is None else None) for size in own.shape

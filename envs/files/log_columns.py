@@ -29,7 +29,7 @@ class Columns:
         state: str | Sequence[str] | None = None,
         bins: str | Sequence[str] | Mapping[str, Sequence[float | str]] | None = None,
         **names: str | None,
-    ) -> "Columns":
+    ) -> Columns:
         """The columns from a command's options.
 
         `state` may be text with commas, and `bins` text such as "stock=0,5,10" or a list of such.
@@ -46,7 +46,7 @@ class Columns:
         for key, edges in bins.items():
             try:
                 numbers = [float(edge) for edge in edges]
-            except (ValueError, TypeError):
+            except ValueError, TypeError:
                 numbers = []
             if not numbers or not np.isfinite(numbers).all() or numbers != sorted(set(numbers)):
                 raise InputError(

@@ -21,7 +21,7 @@ class MDP(Model, Environment):
     """A Markov decision process. Build one with `from_transitions`, `from_arrays` or `from_function`."""
 
     @classmethod
-    def of(cls, model: Model) -> "MDP":
+    def of(cls, model: Model) -> MDP:
         """The MDP that has a table's arrays, which are shared and not copied."""
         return cls(**model.__getstate__())
 
@@ -44,7 +44,7 @@ class MDP(Model, Environment):
         discount: float | None = None,
         step_limit: float | None = None,
         grid: Ints | None = None,
-    ) -> "MDP":
+    ) -> MDP:
         """Build an MDP from arrays that broadcast to one entry for each outcome, in any order.
 
         A pair of state and action that has no entry is illegal. Each pair's probabilities must sum to 1 within 1e-5.
@@ -93,7 +93,7 @@ class MDP(Model, Environment):
         discount: float | None = None,
         step_limit: float | None = None,
         grid: Ints | None = None,
-    ) -> "MDP":
+    ) -> MDP:
         """Build an MDP with S states and A actions from its transition probabilities and rewards.
 
         An action is illegal where its row of `P` is empty, or its reward is -inf (its cost +inf). The arrays of a CSR
@@ -132,7 +132,7 @@ class MDP(Model, Environment):
         discount: float | None = None,
         step_limit: float | None = None,
         grid: Ints | None = None,
-    ) -> "MDP":
+    ) -> MDP:
         """Build an MDP from a function that lists a state's outcomes, by visiting every state that can be reached.
 
         States and actions may be anything hashable. Numbers, and tuples of numbers, are put in sorted order.
@@ -162,7 +162,7 @@ class MDP(Model, Environment):
         write_model(self, Path(path))
 
     @property
-    def model(self) -> "MDP":
+    def model(self) -> MDP:
         return self
 
     @functools.cached_property

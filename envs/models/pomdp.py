@@ -38,13 +38,13 @@ class POMDP(Environment):
     mdp: MDP
     """The problem as it would be if the state could be seen."""
     observations: Discrete
-    sensor: "sparse.csr_array"
+    sensor: sparse.csr_array
     """A SciPy CSR array whose row `action * states + next_state` is the distribution of the observation."""
 
     offers = ("a simulator",)
 
     @classmethod
-    def of(cls, mdp: MDP, sensor: Matrix, observations: Sequence[str] | None = None) -> "POMDP":
+    def of(cls, mdp: MDP, sensor: Matrix, observations: Sequence[str] | None = None) -> POMDP:
         """Build a POMDP from an MDP that allows every action everywhere, a sensor, and the observations' names.
 
         `sensor` is dense with shape (actions, next states, observations), or sparse with row `action * states + state`.
@@ -73,11 +73,11 @@ class POMDP(Environment):
         return read_only(np.ascontiguousarray(self.mdp.reward.reshape(self.mdp.states.size, -1).T))
 
     @functools.cached_property
-    def moves(self) -> "sparse.csr_array":
+    def moves(self) -> sparse.csr_array:
         """A CSR array with row `action * states + state`, of the moves after which the episode goes on."""
         return self.transitions(ending=False)
 
-    def transitions(self, ending: bool) -> "sparse.csr_array":
+    def transitions(self, ending: bool) -> sparse.csr_array:
         """The transitions that end the episode, or those that do not, as a CSR array like `moves`."""
         from scipy import sparse
 
@@ -86,7 +86,7 @@ class POMDP(Environment):
         kept = np.full(len(row), not ending) if mdp.terminal is None else mdp.terminal == ending
         return sparse.csr_array((mdp.probability[kept], (row[kept], mdp.next_state[kept])), (len(mdp.action), states))
 
-    def unrolled(self, horizon: int) -> "POMDP":
+    def unrolled(self, horizon: int) -> POMDP:
         """The same problem with the time in its state, `step * states + state`, ending after `horizon` steps."""
         mdp, states = self.mdp, self.mdp.states.size
         if horizon * len(mdp.next_state) > _MOST_UNROLLED:
@@ -121,7 +121,7 @@ class POMDP(Environment):
         return hashlib.sha256(self.mdp.identity.encode() + sensor).hexdigest()[:32]
 
     @functools.cached_property
-    def simulator(self) -> "HiddenSimulator":
+    def simulator(self) -> HiddenSimulator:
         sensor = AliasTable.of(self.sensor.indptr, self.sensor.data, self.sensor.indices, np.zeros(self.sensor.nnz))
         return HiddenSimulator(self.mdp.simulator, sensor, self.mdp.states.size, self.observations.size)
 

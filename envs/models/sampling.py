@@ -41,7 +41,7 @@ class AliasTable(NamedTuple):
         return signed(chosen["target"]), chosen["reward"]
 
     @classmethod
-    def of(cls, first: Ints, probability: Floats, target: Ints, reward: Floats) -> "AliasTable":
+    def of(cls, first: Ints, probability: Floats, target: Ints, reward: Floats) -> AliasTable:
         # The spare slot keeps a draw from an empty last row inside the array.
         outcomes = np.zeros((len(probability) + 1, 2), _OUTCOME)
         first = first.astype(np.uint32)
@@ -127,7 +127,7 @@ class TableSimulator(NamedTuple):
         return Layout(Discrete(states), Discrete(self.actions), step_limit=self.step_limit)
 
     @classmethod
-    def of(cls, model: Model) -> "TableSimulator":
+    def of(cls, model: Model) -> TableSimulator:
         actions = model.actions.size
         size = model.states.size * actions
         if size > MAX_TABLE:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,10 +26,9 @@ _OF_OUTCOMES = ("next_state", "probability", "outcome_reward", "terminal")
 _EPSILON = np.finfo(float).eps
 _WORTH_A_NOTE = 1e-12
 
-M = TypeVar("M", bound=Model)
-Names: TypeAlias = Discrete | Sequence[str] | int | None
+type Names = Discrete | Sequence[str] | int | None
 """The states or the actions: a space, their names, their count, or None to count them from the arrays."""
-Matrix: TypeAlias = "ArrayLike | sparse.sparray | sparse.spmatrix"
+type Matrix = ArrayLike | sparse.sparray | sparse.spmatrix
 
 
 class Details(TypedDict, total=False):
@@ -185,7 +184,7 @@ def from_arrays(
     return _finish(draft, None, None, **details)
 
 
-def with_actions(model: M, action: Ints) -> M:
+def with_actions[M: Model](model: M, action: Ints) -> M:
     """The model with each pair relabelled by its entry in `action`. A state's actions must stay distinct."""
     order = np.lexsort((action, model.pair_state))
     widths = np.diff(model.first_outcome)[order]
@@ -354,7 +353,7 @@ def _numbers_or_sparse(value: Matrix, what: str) -> Any:
     return value if sparse.issparse(value) else _numbers(value, what)
 
 
-def _matrix(value: "Array | sparse.sparray", what: str, shape: tuple[int, ...]) -> "sparse.csr_array":
+def _matrix(value: Array | sparse.sparray, what: str, shape: tuple[int, ...]) -> sparse.csr_array:
     """The value as a CSR matrix of this shape, checked to have its indices in range."""
     from scipy import sparse
 

@@ -145,4 +145,4 @@ class ModelWithSensor(NamedTuple):
 
     model: Model
     observations: Discrete
-    sensor: "sparse.csr_array"
+    sensor: sparse.csr_array

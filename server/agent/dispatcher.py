@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from bellmesh.core.errors import InputError
 from bellmesh.core.spaces import Space, indexed
@@ -16,7 +16,7 @@ from bellmesh.server.agent.episodes import WITHIN_LIMIT, Episodes, Limits, Membe
 
 MAX_BATCH = 65_536
 
-Choice: TypeAlias = tuple[Member, float]
+type Choice = tuple[Member, float]
 """An action and the probability with which it was chosen."""
 
 

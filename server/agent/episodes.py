@@ -7,26 +7,25 @@ import math
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 from bellmesh.core.objective import MAX_REWARD
 from bellmesh.core.spaces import Finite, Space, indexed
 from bellmesh.proto import agent_pb2 as pb
 
-Member: TypeAlias = int | tuple[float, ...]
+type Member = int | tuple[float, ...]
 """An observation or action as a learner sees it.
 
 It is an index if its space has indices, a tuple of floats for a `Box`, and a tuple of the whole values for a `Tuple`
 with too many members to index.
 """
-Legal: TypeAlias = tuple[int, ...]
+type Legal = tuple[int, ...]
 """The indices of the legal actions. Empty means all."""
 
 # These two are made for every step that is served. They are plain tuples, always unpacked into names, because a named
 # tuple takes several times as long to make.
-Message: TypeAlias = tuple[Member | None, Legal, float | None, Member | None, bool, bool]
+type Message = tuple[Member | None, Legal, float | None, Member | None, bool, bool]
 """A caller's checked step: (state, legal, reward, taken, terminated, truncated). None stands for what it left out."""
-Outcome: TypeAlias = tuple[Member, Legal, bool, bool]
+type Outcome = tuple[Member, Legal, bool, bool]
 """What followed a decision: (next state, its legal actions, terminated, truncated)."""
 
 _REMEMBERED_ENDINGS = 100_000
@@ -57,7 +56,7 @@ class Record:
     """One decision and, as they arrive, its outcome and reward."""
 
     id: int
-    episode: "Episode"
+    episode: Episode
     number: int
     """The step's number within its episode, from 0."""
     time: float

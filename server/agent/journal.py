@@ -15,12 +15,11 @@ import sqlite3
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeAlias
 
 from bellmesh.core.errors import BellmeshError, InputError
 from bellmesh.core.files import replacing
 
-Event: TypeAlias = tuple[float, str, bytes, bytes]
+type Event = tuple[float, str, bytes, bytes]
 """A row as SQLite gives it: (time, kind, request, reply). The kind is `LIMITS`, `DECIDE` or `REWARD`."""
 
 FILE = "journal.sqlite"
@@ -103,7 +102,7 @@ class Journal:
             host, process, mount = writer["host"], int(writer["process"]), writer["mount"]
         except FileNotFoundError:
             return False
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise InputError(f"{note} is damaged. If no server is using the folder, remove that file.") from None
         if mount != self._mount and host != socket.gethostname():
             raise InputError(
@@ -133,5 +132,5 @@ class Journal:
         return BellmeshError(f"The journal {self._path} cannot be used: {error}.")
 
 
-def _connection(path: Path, how: str) -> "contextlib.closing[sqlite3.Connection]":
+def _connection(path: Path, how: str) -> contextlib.closing[sqlite3.Connection]:
     return contextlib.closing(sqlite3.connect(f"{path.absolute().as_uri()}?{how}", uri=True))

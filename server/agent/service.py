@@ -6,7 +6,6 @@ import json
 import threading
 import time
 from collections.abc import Callable, Iterator, Sized
-from typing import TypeVar, TypeVarTuple
 
 import grpc
 
@@ -21,10 +20,6 @@ from bellmesh.server.agent.dispatcher import MAX_BATCH, Dispatcher, Policies
 from bellmesh.server.agent.episodes import Limits
 from bellmesh.server.rpc.hosting import Admission, Refusal
 from bellmesh.server.rpc.wire import space_message
-
-Request = TypeVar("Request", pb.DecideRequest, pb.RewardRequest)
-Reply = TypeVar("Reply", pb.DecideReply, pb.RewardReply)
-More = TypeVarTuple("More")
 
 
 class AgentService(rpc.AgentServicer):
@@ -110,7 +105,7 @@ class AgentService(rpc.AgentServicer):
                     step.legal.extend(legal)
         return self._record(journal.DECIDE, request, Dispatcher.decide, self._policies)
 
-    def _record(
+    def _record[Request: (pb.DecideRequest, pb.RewardRequest), Reply: (pb.DecideReply, pb.RewardReply), *More](
         self, kind: str, request: Request, handle: Callable[[Dispatcher, Request, float, *More], Reply], *args: *More
     ) -> Reply:
         """Pass a request to the dispatcher's method `handle`, and journal it with its reply before returning that."""

@@ -1,5 +1,6 @@
 """What a served learner starts from: the arrays of an earlier run, once they are known to mean the same here."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from bellmesh.core.user_code.definition import Definition
 from bellmesh.core.user_code.loading import target_of
 from bellmesh.envs.environment import Environment
 from bellmesh.server.rpc.wire import space_from_identity
-from bellmesh.server.runs.folder import FINAL, RunFolder, as_stored, latest_checkpoint
+from bellmesh.server.runs.folder import FINAL, RunFolder, latest_checkpoint
+from bellmesh.server.runs.settings import as_stored, other_python, unchecked_note
 
 START = "start.npz"
 
@@ -56,7 +58,9 @@ def _learned_in(run: Path, agent: Agent, task: Task, env: Environment) -> Arrays
     if differing := [key for key in agent.shaping_options if stored["agent_options"].get(key) != options.get(key)]:
         raise InputError(f"It was learned with other {' and '.join(differing)}. Give the same -a options.")
     if not isinstance(features := agent.features, str | None) and not _has_features(stored, features):
-        raise InputError(f"{options['features']} has changed since it was learned with those features.")
+        if not other_python(stored):
+            raise InputError(f"{options['features']} has changed since it was learned with those features.")
+        logging.getLogger("bellmesh").warning("%s: %s", run, unchecked_note(stored, ["features"]))
     if (arrays := read_arrays(run / FINAL) or latest_checkpoint(run)[0]) is None:
         raise InputError("It holds nothing that was learned.")
     learned = under("shared.inner." if stored.get("gap_by_sampling") else "shared.", arrays)

@@ -6,9 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
-from typing import Literal, NamedTuple, TypeVar
-
-T = TypeVar("T")
+from typing import Literal, NamedTuple
 
 _GROWING_SECONDS = 600.0
 # How long to wait while no node is starting. An autoscaler looks at its requests every five seconds.
@@ -114,7 +112,7 @@ def _autoscaler() -> _Autoscaler:
     )
 
 
-def _on_cluster(function: Callable[..., T], *args: object) -> T:
+def _on_cluster[T](function: Callable[..., T], *args: object) -> T:
     """Call a function inside the cluster. A driver at a ray:// address is outside it, so a task makes the call."""
     import ray
     from ray.util import client

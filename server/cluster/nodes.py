@@ -78,7 +78,7 @@ def serve_as_node(cpus: int | None) -> None:
         host, _, port = address.rpartition(":")
         with socket.create_connection((host.strip("[]"), int(port)), timeout=10) as probe:
             own_address = probe.getsockname()[0]
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise InputError("A node is started by `bellmesh launch --node`, which tells it what to join.") from None
     except OSError as error:
         raise BellmeshError(f"{socket.gethostname()} cannot reach the head at {address}: {error}.") from None
@@ -119,7 +119,7 @@ def _confine_to(cpus: int | None) -> int:
     return len(chosen)
 
 
-def _started(command: str, environment: dict[str, str]) -> "subprocess.Popen[bytes]":
+def _started(command: str, environment: dict[str, str]) -> subprocess.Popen[bytes]:
     """Start a node's command in a session of its own, so that Ctrl-C reaches the job first and it can save."""
     try:
         return subprocess.Popen(
@@ -129,7 +129,7 @@ def _started(command: str, environment: dict[str, str]) -> "subprocess.Popen[byt
         raise InputError(f"Cannot run `{command}`: {error}") from None
 
 
-def _dismiss(nodes: Sequence["subprocess.Popen[bytes]"]) -> None:
+def _dismiss(nodes: Sequence[subprocess.Popen[bytes]]) -> None:
     """Tell the nodes to stop by closing their input, and kill any that has not done so in time."""
     for node in nodes:
         assert node.stdin

@@ -112,7 +112,7 @@ class _RayBackend(Backend):
 class _Actor(Handle):
     """The handle of an object in a `_Host`."""
 
-    def __init__(self, actor: "ActorHandle[_Host]") -> None:
+    def __init__(self, actor: ActorHandle[_Host]) -> None:
         self._actor = actor
 
     def call(self, method: str, *args: object) -> Future[Any]:
@@ -142,7 +142,7 @@ class _Actor(Handle):
         return True
 
 
-def _unwrapped(reference: "ObjectRef[_Outcome]") -> Future[object]:
+def _unwrapped(reference: ObjectRef[_Outcome]) -> Future[object]:
     """A future for the value in an actor's `_Outcome`, which raises the error in it instead if there is one."""
     result: Future[object] = Future()
 

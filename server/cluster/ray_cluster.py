@@ -42,7 +42,7 @@ def quiet_home(folder: Path) -> dict[str, str]:
     return {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase(), **QUIET}
 
 
-def temporary_folder() -> "tempfile.TemporaryDirectory[str]":
+def temporary_folder() -> tempfile.TemporaryDirectory[str]:
     """A folder for Ray's files, whose path is short enough for Ray's sockets."""
     parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP else "/tmp"
     return tempfile.TemporaryDirectory(prefix="bellmesh-", dir=parent, ignore_cleanup_errors=True)

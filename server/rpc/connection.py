@@ -6,16 +6,12 @@ import queue
 import threading
 import time
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import grpc
 
 from bellmesh.core.errors import ConnectionLost, EnvironmentFault, InputError
 from bellmesh.server.rpc.hosting import OWN_PING_SECONDS, connection_options
 from bellmesh.server.rpc.security import PRIVATE_NAME, Credentials, is_loopback, split_address
-
-Request = TypeVar("Request")
-Reply = TypeVar("Reply")
 
 DEFAULT_TIMEOUT = 60.0
 # A server or proxy with gRPC's default settings drops a client that pings more often.
@@ -66,7 +62,7 @@ class Endpoint:
         return EnvironmentFault(f"{self.address} did not answer within the timeout of {self.timeout:g} s.")
 
 
-class Exchange(Generic[Request, Reply]):
+class Exchange[Request, Reply]:
     """A bidirectional stream on which each request gets one reply."""
 
     def __init__(self, endpoint: Endpoint, method: grpc.StreamStreamMultiCallable) -> None:

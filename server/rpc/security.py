@@ -27,19 +27,19 @@ class Credentials:
     """The name in the certificate, if it is not the server's address."""
 
     @classmethod
-    def for_server(cls, certificate: Path | None, key: Path | None, token_file: Path | None) -> "Credentials":
+    def for_server(cls, certificate: Path | None, key: Path | None, token_file: Path | None) -> Credentials:
         """Read a server's files. With no `token_file`, the token comes from the environment's variables."""
         if (certificate is None) != (key is None):
             raise InputError("TLS needs both --tls-cert and --tls-key.")
         return cls(_token(token_file), _read(certificate), _read(key))
 
     @classmethod
-    def for_client(cls) -> "Credentials":
+    def for_client(cls) -> Credentials:
         """Read BELLMESH_TOKEN_FILE or BELLMESH_TOKEN, and BELLMESH_TLS_CA."""
         return cls(_token(None), _read(os.environ.get("BELLMESH_TLS_CA")))
 
     @classmethod
-    def private(cls, tls: bool) -> "Credentials":
+    def private(cls, tls: bool) -> Credentials:
         """Make a token, and with `tls` a certificate, for the services of one job. They live in memory only."""
         token = secrets.token_urlsafe(32)
         return cls(token, *_self_signed(), PRIVATE_NAME) if tls else cls(token)

@@ -52,7 +52,7 @@ class Progress:
         return found
 
     @classmethod
-    def of(cls, job: Job, arrays: Archive | None = None) -> "Progress":
+    def of(cls, job: Job, arrays: Archive | None = None) -> Progress:
         """From saved `arrays`, or else at the beginning."""
         if arrays is None:
             return cls(job.build(), [None] * job.task.workers)

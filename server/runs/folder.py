@@ -1,14 +1,12 @@
 """The folder given by `--out`: its settings, checkpoints and results, each written atomically."""
 
 import contextlib
-import importlib.metadata
 import json
 import logging
-import platform
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import BinaryIO, Self
 
 import numpy as np
 
@@ -18,6 +16,7 @@ from bellmesh.core.errors import BellmeshError, DamagedError, InputError
 from bellmesh.core.files import PARTIAL, replacing
 from bellmesh.core.user_code.definition import Definition
 from bellmesh.server.runs.folder_lock import belongs_to_lock, locked
+from bellmesh.server.runs.settings import as_stored, beyond_checking, differences, unchecked_note, versions
 
 POLICY, CHECKPOINT, FINAL = "policy.csv", "checkpoint.npz", "final.npz"
 _PREVIOUS, _NEXT = "checkpoint.previous.npz", "checkpoint.next.npz"
@@ -45,6 +44,8 @@ class RunFolder:
         defaults: Mapping[str, object] | None = None,
     ) -> None:
         self.path, self._wait = Path(path).expanduser(), wait
+        self.notes: tuple[str, ...] = ()
+        """What a result that goes on from the folder must say."""
         self._defaults = defaults or {}
         self._definitions = {name: Definition(value) for name, value in (definitions or {}).items()}
         self._settings = as_stored({"format": FORMAT, **settings})
@@ -65,8 +66,10 @@ class RunFolder:
             if "data_files" in self._settings:  # Code that caches what it has read does not read it every time.
                 before = (read_json(self.path / SETTINGS) or {}).get("data_files", {})
                 self._settings["data_files"] = before | self._settings["data_files"]
-            self.write_json(SETTINGS, self._settings | {"versions": self._settings.get("versions") or _versions()})
+            self.write_json(SETTINGS, self._settings | {"versions": versions()})
             self._lock = stack.pop_all()
+        for note in self.notes:
+            log.warning("%s: %s", self.path, note)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -128,34 +131,11 @@ class RunFolder:
         return not all(name.endswith(PARTIAL) or belongs_to_lock(name) for name in names - {SETTINGS})
 
     def _difference(self) -> str | None:
-        defaults = as_stored(self._defaults)
-        return next(_differences(defaults | read_settings(self.path), self._settings), None)
-
-
-def as_stored(settings: Mapping[str, object]) -> dict[str, Any]:
-    """The settings as JSON gives them back. A function goes by its name, since its address is not the same twice."""
-    return dict(json.loads(json.dumps(settings, default=lambda one: getattr(one, "__qualname__", None) or str(one))))
-
-
-def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> Iterator[str]:
-    """Each way in which a folder's settings differ from those wanted, in words."""
-    digests = {
-        name: one for name, one in wanted.get("definitions", {}).items() if name in stored.get("definitions", ())
-    }
-    for key, value in wanted.items():
-        if key.endswith("_identity"):
-            name = key.removesuffix("_identity")
-            if stored["definitions"][name] != digests[name] if name in digests else stored.get(key) != value:
-                yield f"the {name}'s definition differs"
-        elif key not in ("format", "definitions", "names", "data_files") and stored.get(key) != value:
-            if isinstance(value, int | float) and stored.get(key) == str(value):
-                continue  # Release 0.1.0 stored a NumPy number as text.
-            yield f"the {key.replace('_', ' ')} differs ({stored.get(key)} there, {value} here)"
-    if "names" in stored and "names" in wanted and stored["names"] != wanted["names"]:
-        yield "the names of the states or actions differ, or their order"
-    for path, digest in wanted.get("data_files", {}).items():
-        if stored.get("data_files", {}).get(path, digest) != digest:
-            yield f"{path}, which the environment reads, has changed"
+        """The first way in which the folder holds another run. What cannot be compared goes into `notes`."""
+        stored = as_stored(self._defaults) | read_settings(self.path)
+        unchecked = beyond_checking(stored, self._settings, self._definitions)
+        self.notes = (unchecked_note(stored, unchecked),) if unchecked else ()
+        return next(differences(stored, self._settings, unchecked), None)
 
 
 class Checkpoints:
@@ -209,8 +189,3 @@ def latest_checkpoint(folder: Path) -> tuple[Archive | None, list[Path]]:
         except DamagedError:
             damaged.append(path)
     return None, damaged
-
-
-def _versions() -> dict[str, str]:
-    packages = {name: importlib.metadata.version(name) for name in ("bellmesh", "numba", "numpy")}
-    return packages | {"python": platform.python_version()}

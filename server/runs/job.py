@@ -87,7 +87,7 @@ class Job:
             )
 
     @functools.cached_property
-    def _built(self) -> "_Built":
+    def _built(self) -> _Built:
         learner, task = self.agent.build(self.task), self.task
         traits = traits_of(learner, task)
         if traits.longest_round:

@@ -129,7 +129,7 @@ class _LazyRemote(Environment):
 
     is_remote = True
 
-    def __init__(self, name: str, endpoints: list["Endpoint"]) -> None:
+    def __init__(self, name: str, endpoints: list[Endpoint]) -> None:
         self._name, self._endpoints = name, endpoints
 
     def open(self, seeds: Seeds) -> Session:

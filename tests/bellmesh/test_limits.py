@@ -14,8 +14,8 @@ from bellmesh.agents.planning.budget import IterationBudget
 from bellmesh.agents.planning.discounted import solve_discounted
 from bellmesh.agents.planning.pomdp import initial_bounds
 from bellmesh.agents.planning.problem import Problem
-from bellmesh.cli.options import read_job
 from bellmesh.core.objective import Objective
+from bellmesh.options.job_file import read_job
 from tests.support.helpers import BELLMESH, Caller, cli, write
 from tests.support.stored import TIGER
 

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -13,8 +12,6 @@ from tests.support.helpers import ROOT, uncompiled
 
 FIXTURES = ROOT / "tests/fixtures/stored"
 WORTHS = json.loads((FIXTURES / "worths.json").read_text())
-# That release told a user's code by its bytecode, so it too refused these under another Python.
-BY_BYTECODE = ("comparison", "gap", "own-learner", "own-features", "tuned-rule")
 
 
 def assert_close(found, wanted, where=""):
@@ -34,8 +31,6 @@ def folders(tmp_path, monkeypatch):
 def test_every_kind_of_stored_folder_opens_whole_and_goes_on(folders, subtests):
     outcomes = uncompiled("stored.py", "open")
     for name, found in outcomes.items():
-        if name in BY_BYTECODE and sys.version_info[:2] != (3, 11):
-            continue
         with subtests.test(name):
             assert "error" not in found, found["error"]
             assert found["worth"] == pytest.approx(WORTHS.get(name))
@@ -131,3 +126,16 @@ def test_code_that_a_released_folder_names_needs_trust_once_it_is_seen_to_be_unc
     with pytest.raises(bellmesh.InputError, match="has changed"):
         bellmesh.load_policy(**load, trust=True)
     assert not (folders / "ran").exists()
+
+
+def test_a_folder_from_another_python_says_what_it_could_not_compare_and_is_watched_from_then_on(folders):
+    """The fixtures were made under Python 3.11, and know a compiled simulator only by its bytecode there."""
+    given = stored.RUNS["gap"] | {"steps": stored.STEPS, "out": "gap"}
+    assert "Python 3.11, so its record of the environment cannot" in bellmesh.train(**given).notes[0]
+    assert not any("Python" in note for note in bellmesh.train(**given).notes)
+    (folders / "own.py").write_text((folders / "own.py").read_text().replace("< 0.9", "< 0.8"))
+    with pytest.raises(bellmesh.InputError, match="the environment's definition differs"):
+        bellmesh.train(**given)
+    (folders / "pump.csv").write_text((folders / "pump.csv").read_text().replace(",3\n", ",5\n"))
+    with pytest.raises(bellmesh.InputError, match="the environment's definition differs"):
+        bellmesh.train(**stored.RUNS["q-learning"], steps=stored.STEPS, out="q-learning")

@@ -86,7 +86,7 @@ def test_absurd_nesting_is_refused(text, kind):
 
 
 def test_an_annotation_that_cannot_be_found_spoils_no_other():
-    def function(code: "str", names: "Sequence[str]", other: "Absent" = None):  # noqa: F821
+    def function(code: str, names: Sequence[str], other: Absent = None):  # noqa: F821
         pass
 
     assert checked(function, parse_pairs(["code=12", "names=[1]"]), "it") == {"code": "12", "names": ["1"]}

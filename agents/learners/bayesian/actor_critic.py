@@ -49,7 +49,7 @@ class BayesianActorCritic(NamedTuple):
     step: float
 
     @classmethod
-    def build(cls, task: Task, stepping: Stepping, step: float = 0.5) -> "BayesianActorCritic":
+    def build(cls, task: Task, stepping: Stepping, step: float = 0.5) -> BayesianActorCritic:
         """`stepping` sets the critic's step size. `step` is the most that a preference moves in a round."""
         in_range("step", step, 0)
         rule = Exploring(temperature=1.0, epsilon=0.3, decay=100).rule(task)

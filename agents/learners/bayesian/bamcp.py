@@ -68,7 +68,7 @@ class BAMCP(NamedTuple):
         width: float = 1.0,
         bonus: float = 3.0,
         memory: float | None = None,
-    ) -> "BAMCP":
+    ) -> BAMCP:
         """`simulations` is the number for each action, and `depth` the most steps in one.
 
         `width` scales the exploration term, `bonus` is that of `BEB`, and `prior_options` sets the prior. `memory` is

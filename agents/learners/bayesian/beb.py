@@ -44,7 +44,7 @@ class BEB(NamedTuple):
         power: float = 2.0,
         replan: int | None = None,
         memory: float | None = None,
-    ) -> "BEB":
+    ) -> BEB:
         """`bonus` and `power` are as in the equation, and `prior_options` sets the prior.
 
         `replan` is the number of steps between plans. `exploring` adds random actions, of which there are none by

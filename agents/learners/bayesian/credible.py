@@ -51,7 +51,7 @@ def from_models(models: Iterator[Model | None], task: Task, entries: int) -> Unc
         is_unknown = np.isnan(values) & (np.diff(model.first_pair) > 0)
         lows.append(np.where(is_unknown, -_HUGE, values))
         highs.append(np.where(is_unknown, _HUGE, values))
-        unsolved += is_unknown.any()
+        unsolved += bool(is_unknown.any())
     ends = np.array([np.quantile(side, q, axis=0, method="weibull") for side, q in ((lows, 0.025), (highs, 0.975))])
     is_open = (np.abs(ends) > math.sqrt(_HUGE)).any(axis=0)
     notes: tuple[str, ...] = ()

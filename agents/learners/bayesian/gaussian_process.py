@@ -67,7 +67,7 @@ class GaussianProcess(NamedTuple):
     """One over the effective horizon, which scales the default prior."""
 
     @classmethod
-    def of(cls, function: Function, task: Task, kernel_options: KernelOptions) -> "GaussianProcess":
+    def of(cls, function: Function, task: Task, kernel_options: KernelOptions) -> GaussianProcess:
         in_range("length", kernel_options.length, 0, MAX_REWARD)
         for name in ("prior_sd", "noise"):
             in_range(

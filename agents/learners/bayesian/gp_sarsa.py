@@ -42,7 +42,7 @@ class GPSarsa(NamedTuple):
         feature_options: FeatureOptions,
         kernel_options: KernelOptions,
         keep: float = 0.8,
-    ) -> "GPSarsa":
+    ) -> GPSarsa:
         """`exploring` sets the policy, and `feature_options` chooses phi.
 
         `kernel_options` sets the prior and the noise. `keep` is the share of the sums that outlasts each round.

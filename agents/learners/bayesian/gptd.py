@@ -30,7 +30,7 @@ class GPTD(NamedTuple):
     equations: GaussianProcess
 
     @classmethod
-    def build(cls, task: Task, feature_options: FeatureOptions, kernel_options: KernelOptions) -> "GPTD":
+    def build(cls, task: Task, feature_options: FeatureOptions, kernel_options: KernelOptions) -> GPTD:
         """`feature_options` chooses phi, as for `LSTD`, and `kernel_options` sets the prior and the noise."""
         v = linear_for(task, feature_options, 1, 100)
         return cls(task.followed(), v, GaussianProcess.of(v, task, kernel_options))

@@ -42,7 +42,7 @@ class NormalValues(NamedTuple):
     """The effective horizon, at most 100. An unvisited entry's standard deviation is this times `range`."""
 
     @classmethod
-    def of(cls, task: Task, stepping: Stepping, columns: int) -> "NormalValues":
+    def of(cls, task: Task, stepping: Stepping, columns: int) -> NormalValues:
         mean, scatter, inherited = (Table.of(task, stepping, (task.shape[0], columns)) for _ in range(3))
         return cls(mean, scatter, inherited, RewardRange.empty(), 1 / max(0.01, 1 - task.objective.discount))
 

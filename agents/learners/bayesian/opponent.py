@@ -67,9 +67,7 @@ class BayesianOpponent(NamedTuple):
     tolerance: float
 
     @classmethod
-    def build(
-        cls, task: Task, exploring: Exploring, mass: float = 1.0, replan: int | None = None
-    ) -> "BayesianOpponent":
+    def build(cls, task: Task, exploring: Exploring, mass: float = 1.0, replan: int | None = None) -> BayesianOpponent:
         """`mass` is the prior's total pseudo-count in each state, and `replan` the number of steps between draws.
 
         `exploring` adds random actions, of which there are none by default.

@@ -60,7 +60,7 @@ class Posterior(NamedTuple):
     """Whether the objective says that episodes end, even before one has."""
 
     @classmethod
-    def of(cls, task: Task, prior_options: PriorOptions, memory: float | None = None) -> "Posterior":
+    def of(cls, task: Task, prior_options: PriorOptions, memory: float | None = None) -> Posterior:
         prior_model, stated = PriorModel.of(prior_options, task), prior_options.numbers()
         atoms = 1 if prior_options.mass is None else min(_MOST_ATOMS, max(2, math.ceil(20 * prior_options.mass)))
         parts = Counts.of(task, memory), np.zeros(task.shape), RewardRange.empty(), prior_model
@@ -231,7 +231,7 @@ class Posterior(NamedTuple):
         added = (self.squares - self.counts.faded * base["squares"]).ravel()
         return {"squares.index": (index := np.flatnonzero(added)), "squares.by": added[index, None]}
 
-    def merge(self, changes: Sequence[Arrays]) -> "Posterior":
+    def merge(self, changes: Sequence[Arrays]) -> Posterior:
         self.squares[:] *= self.counts.faded_by([under("counts.", one) for one in changes])
         for one in changes:
             self.squares.reshape(-1)[one["squares.index"]] += one["squares.by"][:, 0]

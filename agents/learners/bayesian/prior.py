@@ -67,7 +67,7 @@ class PriorModel(NamedTuple):
     strength: float
 
     @classmethod
-    def of(cls, prior_options: PriorOptions, task: Task) -> "PriorModel":
+    def of(cls, prior_options: PriorOptions, task: Task) -> PriorModel:
         """The model in `prior_options`, matched to the task's states and actions by name."""
         (states, actions), model = task.shape, prior_options.prior
         rewards, first = np.zeros(states * actions), np.zeros(states * actions + 1, np.int64)

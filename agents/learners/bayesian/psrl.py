@@ -39,7 +39,7 @@ class PSRL(NamedTuple):
         exploring: Exploring,
         replan: int | None = None,
         memory: float | None = None,
-    ) -> "PSRL":
+    ) -> PSRL:
         """`prior_options` sets the prior, and `replan` is the number of steps between draws.
 
         `exploring` adds random actions, of which there are none by default. `memory` is about how many recent visits

@@ -45,7 +45,7 @@ class BayesianQ(NamedTuple):
     @classmethod
     def build(
         cls, task: Task, stepping: Stepping, choose: Literal["thompson", "information"] = "thompson"
-    ) -> "BayesianQ":
+    ) -> BayesianQ:
         """`stepping` sets the step size. `choose` is Thompson sampling, or the myopic value of perfect information."""
         rule = Exploring(epsilon=0.0).rule(task)
         return cls(NormalValues.of(task, stepping, task.choices), np.zeros(task.choices), rule, choose == "thompson")

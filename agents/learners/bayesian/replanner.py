@@ -54,7 +54,7 @@ class Replanner(NamedTuple):
     """The wait between plans is also at least this share of all the steps so far."""
 
     @classmethod
-    def of(cls, task: Task, period: int | None, commitment: int) -> "Replanner":
+    def of(cls, task: Task, period: int | None, commitment: int) -> Replanner:
         """With a `period` it replans that often. By default it waits longer as the model or the run grows."""
         (states, actions), objective = task.shape, task.objective
         if (objective.horizon or 1) * states * actions > MAX_TABLE:

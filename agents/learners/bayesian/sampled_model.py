@@ -28,12 +28,12 @@ class SampledModel(NamedTuple):
     """The number of possible next states, of shape (1,): S, or S + 1 if episodes can end."""
 
     @classmethod
-    def of(cls, shape: tuple[int, int], entries: int) -> "SampledModel":
+    def of(cls, shape: tuple[int, int], entries: int) -> SampledModel:
         pairs = shape[0] * shape[1]
         listed = np.zeros(pairs + 1, np.uint32), np.zeros(entries, np.uint32), np.zeros(entries)
         return cls(*listed, np.zeros(pairs), np.zeros(pairs), np.full(1, shape[0]))
 
-    def with_capacity(self, entries: int) -> "SampledModel":
+    def with_capacity(self, entries: int) -> SampledModel:
         """The same model, with room for at least this many entries."""
         more = (0, max(0, entries - len(self.target)))
         return self._replace(target=np.pad(self.target, more), weight=np.pad(self.weight, more)) if more[1] else self

@@ -39,7 +39,7 @@ class Equations(NamedTuple):
     """The sum of each feature's square, of shape (W,). For a table that is the number of visits."""
 
     @classmethod
-    def of(cls, function: Function) -> "Equations":
+    def of(cls, function: Function) -> Equations:
         size = len(function.weights)
         return cls(np.zeros((size, size)), np.zeros(size), np.zeros(size))
 

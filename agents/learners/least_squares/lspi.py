@@ -37,7 +37,7 @@ class LSPI(NamedTuple):
     keep: float
 
     @classmethod
-    def build(cls, task: Task, exploring: Exploring, feature_options: FeatureOptions, keep: float = 0.8) -> "LSPI":
+    def build(cls, task: Task, exploring: Exploring, feature_options: FeatureOptions, keep: float = 0.8) -> LSPI:
         """`exploring` sets the behaviour policy, and `feature_options` chooses phi, as for `LSTD`.
 
         `keep` is the share of the sums that outlasts each round.

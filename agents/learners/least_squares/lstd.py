@@ -66,7 +66,7 @@ class LSTD(NamedTuple):
     equations: Equations
 
     @classmethod
-    def build(cls, task: Task, feature_options: FeatureOptions) -> "LSTD":
+    def build(cls, task: Task, feature_options: FeatureOptions) -> LSTD:
         """`feature_options` chooses phi: by default a table for states, and a Fourier basis for short vectors."""
         v = linear_for(task, feature_options, 1, 100)
         return cls(task.followed(), v, Equations.of(v))

@@ -69,7 +69,7 @@ class ADP(NamedTuple):
         planning: float = 4.0,
         seek: bool = False,
         memory: float | None = None,
-    ) -> "ADP":
+    ) -> ADP:
         """`tries` is how often an action is taken before its estimate replaces R+.
 
         `planning` is the number of backups for each step. With `seek`, it heads for its least-visited state.

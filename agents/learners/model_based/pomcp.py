@@ -61,7 +61,7 @@ class POMCP(NamedTuple):
     @classmethod
     def build(
         cls, task: Task, simulations: int | None = None, depth: int = 20, width: float = 4.0, particles: int = 1000
-    ) -> "POMCP":
+    ) -> POMCP:
         """`simulations` is the number for each action, by default 10,000, and `depth` the most steps in one.
 
         With a deadline, `simulations` is the most, and the default is high enough for the clock to decide. `width`

@@ -53,7 +53,7 @@ class UCBVI(NamedTuple):
     @classmethod
     def build(
         cls, task: Task, exploring: Exploring, width: float = 0.5, replan: int = 1, memory: float | None = None
-    ) -> "UCBVI":
+    ) -> UCBVI:
         """`width` scales the bonus. `replan` is the number of episodes between plans; offline, that many in each lane.
 
         `exploring` adds random actions, of which there are none by default. `memory` is about how many recent visits

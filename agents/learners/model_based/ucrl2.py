@@ -58,7 +58,7 @@ class UCRL2(NamedTuple):
     width: float
 
     @classmethod
-    def build(cls, task: Task, exploring: Exploring, width: float = 0.5, memory: float | None = None) -> "UCRL2":
+    def build(cls, task: Task, exploring: Exploring, width: float = 0.5, memory: float | None = None) -> UCRL2:
         """`width` scales the confidence sets. `exploring` adds random actions, of which there are none by default.
 
         `memory` is about how many recent visits each estimate rests on, for a world that changes.

@@ -42,7 +42,7 @@ class DirectUtility(NamedTuple):
     """The number of steps in each lane's buffer."""
 
     @classmethod
-    def build(cls, task: Task, memory: float | None = None) -> "DirectUtility":
+    def build(cls, task: Task, memory: float | None = None) -> DirectUtility:
         """`memory` is about how many recent visits each estimate rests on, for a world that changes."""
         shape = task.lanes, min(1024, max(16, _KEPT_STEPS // task.lanes))
         mean = Table.of(task, Stepping(step_halving=1, memory=memory), (task.shape[0], 1))

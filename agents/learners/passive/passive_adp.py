@@ -27,7 +27,7 @@ class PassiveADP(NamedTuple):
     counts: Counts
 
     @classmethod
-    def build(cls, task: Task, memory: float | None = None) -> "PassiveADP":
+    def build(cls, task: Task, memory: float | None = None) -> PassiveADP:
         """`memory` is about how many recent visits each estimate rests on, for a world that changes."""
         return cls(task.followed(), Counts.of(task, memory))
 

@@ -40,7 +40,7 @@ class TD(NamedTuple):
     traces: EligibilityTraces
 
     @classmethod
-    def build(cls, task: Task, stepping: Stepping, feature_options: FeatureOptions, trace: float | None = None) -> "TD":
+    def build(cls, task: Task, stepping: Stepping, feature_options: FeatureOptions, trace: float | None = None) -> TD:
         """`stepping` sets the step size, and `feature_options` the table or function.
 
         `trace` is lambda: by default 0 for a table, and 0.9 with features.

@@ -50,7 +50,7 @@ class _Parameters(NamedTuple):
     c_mu: float
 
     @classmethod
-    def of(cls, n: int, population: int) -> "_Parameters":
+    def of(cls, n: int, population: int) -> _Parameters:
         raw = np.array([math.log((population + 1) / 2) - math.log(rank) for rank in range(1, population + 1)])
         better, worse = np.split(raw, [population // 2])
         mu_eff, mu_eff_worse = (half.sum() ** 2 / (half**2).sum() for half in (better, worse))

@@ -80,7 +80,7 @@ class _RuleParameters(NamedTuple):
     """The candidate that is acting, from which `chooser` makes the rule."""
 
     @classmethod
-    def of(cls, tuning: TunableRule, task: Task) -> "_RuleParameters":
+    def of(cls, tuning: TunableRule, task: Task) -> _RuleParameters:
         point = np.zeros(len(tuning.ranges))
 
         @functools.lru_cache(1)
@@ -144,7 +144,7 @@ class Evolution(NamedTuple):
         population: int | None = None,
         episodes: int = 1,
         sigma: float = 0.5,
-    ) -> "Evolution":
+    ) -> Evolution:
         """`method` is CMA-ES ("cma") or the isotropic strategy ("es"); by default CMA-ES for up to 300 parameters.
 
         `population` is P, which by default grows with the log of the number of parameters. `episodes` is how many score

@@ -39,7 +39,7 @@ class Strategy(NamedTuple):
     seed: int
 
     @classmethod
-    def of(cls, mean: Floats, sigma: float, population: int, method: str | None, seed: int) -> "Strategy":
+    def of(cls, mean: Floats, sigma: float, population: int, method: str | None, seed: int) -> Strategy:
         """The first generation. With no `method` it is CMA-ES for up to 300 dimensions. P is rounded up to be even."""
         size = max(2, len(mean))  # Stored runs with one parameter have a second, unused one.
         adapts = method == "cma" or (method is None and size <= _MOST_FOR_CMA)

@@ -60,7 +60,7 @@ class ActorCritic(NamedTuple):
         feature_options: FeatureOptions,
         actor_options: ActorOptions,
         trace: float | None = None,
-    ) -> "ActorCritic | GaussianActorCritic":
+    ) -> ActorCritic | GaussianActorCritic:
         """For continuous actions this builds a `GaussianActorCritic`, to which `exploring` does not apply.
 
         `exploring` sets the policy over the preferences, by default a softmax. `stepping` sets alpha, and beta too

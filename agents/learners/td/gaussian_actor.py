@@ -63,7 +63,7 @@ class GaussianActor(NamedTuple):
     noise: float
 
     @classmethod
-    def of(cls, task: Task, feature_options: FeatureOptions, actor_options: ActorOptions) -> "GaussianActor":
+    def of(cls, task: Task, feature_options: FeatureOptions, actor_options: ActorOptions) -> GaussianActor:
         step_size = _STEP_SIZE if actor_options.actor_step_size is None else actor_options.actor_step_size
         in_range("actor_step_size", step_size, 1e-12, 1)
         in_range("noise", actor_options.noise, 1e-9)
@@ -160,7 +160,7 @@ class GaussianActorCritic(NamedTuple):
         feature_options: FeatureOptions,
         actor_options: ActorOptions,
         trace: float | None,
-    ) -> "GaussianActorCritic":
+    ) -> GaussianActorCritic:
         """The options are those of `CACLA.build`."""
         return cls(*_parts_for(task, stepping, feature_options, actor_options, trace))
 
@@ -198,7 +198,7 @@ class CACLA(NamedTuple):
         actor_options: ActorOptions,
         trace: float | None = None,
         scaled: bool = False,
-    ) -> "CACLA":
+    ) -> CACLA:
         """`stepping` sets alpha, `actor_options` beta and the noise, and `feature_options` the features of both parts.
 
         `trace` is the critic's lambda: by default 0 for a table, and 0.9 with features. `scaled` makes the actor move

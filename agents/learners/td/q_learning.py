@@ -32,9 +32,7 @@ class QLearning(NamedTuple):
     explore: Explorer
 
     @classmethod
-    def build(
-        cls, task: Task, exploring: Exploring, stepping: Stepping, feature_options: FeatureOptions
-    ) -> "QLearning":
+    def build(cls, task: Task, exploring: Exploring, stepping: Stepping, feature_options: FeatureOptions) -> QLearning:
         """`exploring` sets how it acts, `stepping` the step size, and `feature_options` the table or function."""
         q = value_function(task, feature_options, stepping, task.choices, exploring.optimism)
         return cls(q, exploring.rule(task, feature_options=feature_options))
@@ -72,7 +70,7 @@ class DoubleQ(NamedTuple):
     explore: Explorer
 
     @classmethod
-    def build(cls, task: Task, exploring: Exploring, stepping: Stepping) -> "DoubleQ":
+    def build(cls, task: Task, exploring: Exploring, stepping: Stepping) -> DoubleQ:
         """`exploring` sets the behaviour policy, and `stepping` the step size."""
         states, actions = task.shape
         q = Table.of(task, stepping, (2 * states, actions), exploring.optimism)

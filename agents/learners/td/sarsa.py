@@ -62,7 +62,7 @@ class Sarsa(NamedTuple):
         stepping: Stepping,
         feature_options: FeatureOptions,
         trace: float | None = None,
-    ) -> "Sarsa":
+    ) -> Sarsa:
         """`exploring` sets how it acts, `stepping` the step size, and `feature_options` the table or function.
 
         `trace` is lambda: by default 0 for a table, and 0.9 with features.
@@ -131,7 +131,7 @@ class ExpectedSarsa(NamedTuple):
     @classmethod
     def build(
         cls, task: Task, exploring: Exploring, stepping: Stepping, feature_options: FeatureOptions
-    ) -> "ExpectedSarsa":
+    ) -> ExpectedSarsa:
         """`exploring` sets how it acts, `stepping` the step size, and `feature_options` the table or function."""
         q = value_function(task, feature_options, stepping, task.choices, exploring.optimism)
         return cls(q, exploring.rule(task, on_policy=True, feature_options=feature_options))

@@ -33,7 +33,7 @@ class Beliefs(NamedTuple):
     """Shape (hidden states,): working space."""
 
     @classmethod
-    def of(cls, pomdp: POMDP, rows: int) -> "Beliefs":
+    def of(cls, pomdp: POMDP, rows: int) -> Beliefs:
         return cls(
             Dynamics.of(pomdp), np.zeros((rows, len(pomdp.mdp.start))), pomdp.mdp.start, np.zeros(len(pomdp.mdp.start))
         )

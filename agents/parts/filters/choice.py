@@ -1,6 +1,6 @@
 """Which filter a learner or a policy sees its episodes through."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from bellmesh.agents.contract import Filter, Task
 from bellmesh.agents.parts.filters.belief import belief_filter
@@ -9,7 +9,7 @@ from bellmesh.core.errors import InputError
 from bellmesh.core.spaces import Space
 from bellmesh.envs.models.pomdp import POMDP
 
-Memory: TypeAlias = int | Literal["belief"]
+type Memory = int | Literal["belief"]
 """The length of a history, or a belief."""
 
 

@@ -39,7 +39,7 @@ class OwnSimulator(NamedTuple):
     """The number by which the simulator knows the action with index 0."""
 
     @classmethod
-    def of(cls, simulator: Simulator, description: Description) -> "OwnSimulator":
+    def of(cls, simulator: Simulator, description: Description) -> OwnSimulator:
         """Wrap a simulator. Raises if its observations cannot be indexed."""
         space = require_indexed(description.observations, "Tracking a belief by a simulator's observations")
         # A view, since `apart` would move an array that owns its memory away from the codec that shares it.
@@ -85,7 +85,7 @@ class Particles(NamedTuple):
     """Shape (particles, state size): working space for the next set."""
 
     @classmethod
-    def of(cls, world: OwnSimulator, lanes: int, count: int) -> "Particles":
+    def of(cls, world: OwnSimulator, lanes: int, count: int) -> Particles:
         in_range("particles", count, 1, 2**28 // (lanes * len(world.state)))
         shape = count, len(world.state)
         return cls(
@@ -142,7 +142,7 @@ class Exact(NamedTuple):
     """Shape (actions,): the expected reward of each action under that belief."""
 
     @classmethod
-    def of(cls, pomdp: POMDP, lanes: int) -> "Exact":
+    def of(cls, pomdp: POMDP, lanes: int) -> Exact:
         return cls(
             Beliefs.of(pomdp, lanes), pomdp.rewards, np.zeros(pomdp.mdp.states.size), np.zeros(len(pomdp.rewards))
         )

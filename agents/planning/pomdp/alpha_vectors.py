@@ -29,7 +29,7 @@ class AlphaVectors(NamedTuple):
     scores: Floats
 
     @classmethod
-    def of(cls, columns: Floats, actions: Ints, room: int) -> "AlphaVectors":
+    def of(cls, columns: Floats, actions: Ints, room: int) -> AlphaVectors:
         """A set with the `columns`, of shape (S, n), and a capacity of at least `room`."""
         room |= 8  # Rows a power of two apart would share cache lines.
         table, more = np.zeros((len(columns), room)), (0, room - len(actions))

@@ -33,7 +33,7 @@ class BeliefNodes(NamedTuple):
     """Shape (S,). Scratch, all zeros between calls."""
 
     @classmethod
-    def of(cls, states: int, nodes: int, entries: int) -> "BeliefNodes":
+    def of(cls, states: int, nodes: int, entries: int) -> BeliefNodes:
         """An empty set with room for that many `nodes`, and `entries` among them all."""
         return cls(
             first=np.zeros(nodes + 1, np.int64),
@@ -98,7 +98,7 @@ class Successors(NamedTuple):
     dense: Floats
 
     @classmethod
-    def of(cls, dynamics: Dynamics, observations: int) -> "Successors":
+    def of(cls, dynamics: Dynamics, observations: int) -> Successors:
         entries = int(np.diff(dynamics.first_emission[:: dynamics.states].astype(np.int64)).max())
         return cls(
             dynamics=dynamics,

@@ -28,7 +28,7 @@ class Dynamics(NamedTuple):
     states: int
 
     @classmethod
-    def of(cls, pomdp: POMDP) -> "Dynamics":
+    def of(cls, pomdp: POMDP) -> Dynamics:
         moves, sensor = pomdp.moves, pomdp.sensor
         return cls(
             first_move=read_only(moves.indptr.astype(np.uint32)),

@@ -84,7 +84,7 @@ class PointBasedSearch(NamedTuple):
     @classmethod
     def of(
         cls, pomdp: POMDP, alphas: AlphaVectors, informed: Floats, discount: float, least_gain: float, memory: float
-    ) -> "PointBasedSearch":
+    ) -> PointBasedSearch:
         """A search that has only the start belief. `informed`, of shape (A, S), is the first upper bound.
 
         Its arrays are as long as `memory` bytes allow. The system supplies their pages only as they are used.

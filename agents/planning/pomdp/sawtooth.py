@@ -37,7 +37,7 @@ class Sawtooth(NamedTuple):
     dense: Floats
 
     @classmethod
-    def of(cls, informed: Floats, points: int) -> "Sawtooth":
+    def of(cls, informed: Floats, points: int) -> Sawtooth:
         return cls(
             informed=read_only(informed),
             corner=informed.max(axis=0),
