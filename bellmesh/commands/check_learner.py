@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from bellmesh.agents import state
+from bellmesh.agents.agent import Agent
 from bellmesh.agents.contract import Task, blaming
 from bellmesh.agents.evaluation.dry_run import dry_run
 from bellmesh.agents.policies.loading import load_followed
-from bellmesh.agents.registry import Agent
 from bellmesh.commands.train import train
 from bellmesh.core.errors import BellmeshError, InputError, some
 from bellmesh.core.objective import Kind, choose_objective

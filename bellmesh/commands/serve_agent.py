@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Self
 
 from bellmesh.agents import state as learner_state
+from bellmesh.agents.agent import Agent
 from bellmesh.agents.contract import Task, arrays_with_nan
 from bellmesh.agents.policies.loading import load_followed, load_policy
 from bellmesh.agents.policies.matching import spaces_of
 from bellmesh.agents.policies.stored_names import record_names
-from bellmesh.agents.registry import Agent
 from bellmesh.commands.folders import folder_for
 from bellmesh.commands.listening import server_credentials
 from bellmesh.commands.unused import idle_agent_options, not_used, refuse_unless_continuing, trust_notes

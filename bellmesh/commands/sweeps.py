@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bellmesh.agents.agent import Agent
 from bellmesh.agents.contract import Task
-from bellmesh.agents.registry import Agent
 from bellmesh.commands.unused import not_at_default
 from bellmesh.core.errors import InputError, unknown
 from bellmesh.core.objective import Objective, choose_objective

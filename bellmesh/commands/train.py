@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bellmesh.agents import state
+from bellmesh.agents.agent import Agent
 from bellmesh.agents.contract import Learner, Task
 from bellmesh.agents.evaluation.gap import gap_finder
 from bellmesh.agents.evaluation.regret import gaps_for
@@ -15,7 +16,6 @@ from bellmesh.agents.policies.loading import load_followed
 from bellmesh.agents.policies.stored import is_savable
 from bellmesh.agents.policies.stored_names import about_folder
 from bellmesh.agents.policies.tuning import Tuning
-from bellmesh.agents.registry import Agent
 from bellmesh.commands.folders import folder_for
 from bellmesh.commands.train_result import run_of
 from bellmesh.commands.unused import idle_agent_options, refuse_unless_continuing, trust_notes

@@ -8,8 +8,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from bellmesh.agents.agent import Agent
 from bellmesh.agents.contract import Task
-from bellmesh.agents.registry import Agent
 from bellmesh.core.errors import InputError
 from bellmesh.core.options import parameters
 from bellmesh.options.groups import WithTrust, WithWorkers

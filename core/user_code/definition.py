@@ -232,6 +232,6 @@ def _members(namespace: Mapping[str, object]) -> list[object]:
     return [
         part
         for name, one in namespace.items()
-        if not name.startswith(("__", "_abc_")) or isinstance(one, FunctionType)
+        if not name.startswith(("__", "_abc_")) or (isinstance(one, FunctionType) and "__annotate" not in name)
         for part in (name, one)
     ]

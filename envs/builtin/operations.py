@@ -141,7 +141,7 @@ def car_rental(cars: int = 20, max_move: int = 5, rent: float = 10.0, move_cost:
     first, second = np.clip(first - move, 0, cars), np.clip(second + move, 0, cars)
     reward = np.where(legal, rent * (first_rentals[first] + second_rentals[second]) - move_cost * np.abs(move), -np.inf)
     return MDP.from_arrays(
-        sparse.kron(first_day, second_day, format="csr")[first * (cars + 1) + second],
+        sparse.kron(sparse.coo_array(first_day), second_day, format="csr")[first * (cars + 1) + second],
         reward.reshape((cars + 1) ** 2, -1),
         states=[str(state) for state in itertools.product(range(cars + 1), repeat=2)],
         actions=Discrete(2 * max_move + 1, -max_move),

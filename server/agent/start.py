@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from bellmesh.agents import state
+from bellmesh.agents.agent import Agent
 from bellmesh.agents.contract import Task
 from bellmesh.agents.parts.filters.choice import views_of
 from bellmesh.agents.policies.matching import require_same_names, spaces_of
 from bellmesh.agents.policies.stored_names import about_folder, check_unrecorded, spaces_in
-from bellmesh.agents.registry import Agent
 from bellmesh.core.archives import read_arrays, read_settings
 from bellmesh.core.arrays import Arrays, under
 from bellmesh.core.errors import DamagedError, InputError

@@ -5,10 +5,10 @@ They hold a `fingerprint` of its bytecode. Later folders are compared by their `
 
 import inspect
 
+from bellmesh.agents.agent import Agent
 from bellmesh.agents.contract import OptionalMethods, Policy, StoredPolicy, TunableRule
 from bellmesh.agents.policies.rule import RulePolicy
 from bellmesh.agents.policies.table import TablePolicy
-from bellmesh.agents.registry import Agent
 from bellmesh.core.jit.fingerprint import fingerprint
 from bellmesh.core.jit.kernels import Kernel
 from bellmesh.core.user_code.loading import UserCode, target_of

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from bellmesh.agents import state
+from bellmesh.agents.agent import Agent
 from bellmesh.agents.contract import Learner, Task, Traits, arrays_with_nan, traits_of
 from bellmesh.agents.evaluation.dry_run import with_line
 from bellmesh.agents.evaluation.gap import Audited
 from bellmesh.agents.evaluation.regret import Gaps
 from bellmesh.agents.loop import IllegalAction, LearnerFault, LoopState
 from bellmesh.agents.policies.follower import PolicyGap
-from bellmesh.agents.registry import Agent
 from bellmesh.core.arrays import Seeds
 from bellmesh.core.errors import Divergence, InputError, some
 from bellmesh.envs.description import Description

@@ -7,6 +7,7 @@ import pytest
 
 import bellmesh
 from bellmesh.agents import registry, state
+from bellmesh.agents.agent import Agent
 from bellmesh.agents.contract import traits_of
 from bellmesh.core.jit.plain import as_plain_python
 from tests.support.helpers import ROOT, build, step, stream, task, uniform, write
@@ -171,7 +172,7 @@ def test_a_users_learner_for_continuous_observations_trains_and_its_policy_is_sa
 )
 def test_a_wrong_estimate_is_refused_with_its_line(edited, returned, said):
     with as_plain_python(), pytest.raises(bellmesh.BellmeshError, match=said):
-        agent = registry.Agent.named(edited("bellmesh.Estimate.greedy(self.q, self.visits)", returned))
+        agent = Agent.named(edited("bellmesh.Estimate.greedy(self.q, self.visits)", returned))
         agent.estimate(agent.build(task(11, 4)), task(11, 4), bellmesh.make("grid4x3"))
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bellmesh
-from bellmesh.agents.registry import Agent
+from bellmesh.agents.agent import Agent
 from tests.support import sims
 from tests.support.helpers import cli
 

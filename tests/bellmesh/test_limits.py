@@ -39,7 +39,9 @@ def test_other_numbers_past_a_limit_are_refused(tmp_path):
         lambda: bellmesh.compare("chain", ["adp"], seeds=1, steps=1e18),
         lambda: bellmesh.train("chain", "gp-sarsa", agent_options={"prior_sd": 1e308}),
         lambda: bellmesh.train("chain", "q-learning", agent_options={"optimism": 1e308}),
-        lambda: bellmesh.serve_agent("adp", state="0:2000000000", actions="a,b", baseline="uniform", out=tmp_path),
+        lambda: bellmesh.serve_agent(
+            "adp", state="0:9", actions="a,b", agent_options={"max_states": 1e12}, out=tmp_path
+        ),
     ):
         with pytest.raises(bellmesh.InputError, match=r"must be a .*number from|the limit is"):
             command()

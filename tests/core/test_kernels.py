@@ -150,10 +150,11 @@ def test_the_same_code_runs_uncompiled_with_the_same_result(agent):
 def test_a_users_learner_has_one_fingerprint_before_and_after_our_names_load():
     code = f"""if True:
         import bellmesh
-        from bellmesh.agents.registry import Agent
+        from bellmesh.agents.agent import Agent
+        from bellmesh.server.runs.format_1 import agent_identity
         agent = Agent.named("{ROOT}/examples/smooth_q.py:SmoothQ")
-        before = agent.identity
+        before = agent_identity(agent)
         [getattr(bellmesh, name) for name in dir(bellmesh)]
-        print(agent.identity == before)
+        print(agent_identity(agent) == before)
     """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "True"

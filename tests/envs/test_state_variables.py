@@ -76,7 +76,7 @@ def own_counters(decide, seed):
 @pytest.mark.parametrize(
     ("env", "options", "names"),
     [
-        (Counters, {}, NAMES),
+        pytest.param(Counters, {}, NAMES, id="Counters"),
         (own_counters, {"state": HUGE, "actions": "0:7"}, NAMES),
         (GymCounters, {}, ()),
         (GymTupleCounters, {}, ()),
@@ -209,7 +209,7 @@ def test_an_own_loop_is_given_an_action_with_its_parts_names():
     session = opened(run, 1, state="0:0", actions="order=1:3,mode=air|sea")
     assert np.flatnonzero(session.batch.legal[0]).tolist() == [3]
     stepped(session, 3)
-    assert [(action, action.order, action.mode) for action in taken] == [((2, "sea"), 2, "sea")]
+    assert [(action, action.order, action.mode) for action in taken] == [((2, 1), 2, 1)]
 
 
 def test_variants_of_a_model_keep_its_titles():

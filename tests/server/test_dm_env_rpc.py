@@ -175,16 +175,16 @@ def test_endings_cut_offs_and_masks_survive_the_round_trip():
 
 
 @pytest.mark.parametrize(
-    ("value", "bounds", "kind"),
+    ("value", "bounds"),
     [
-        (np.zeros(4, np.int32), (0, 999), bellmesh.Tuple),
-        (np.zeros(4, np.int64), (0, 2**40), bellmesh.Box),
-        (np.zeros(8, np.uint8), None, bellmesh.Box),
-        (np.zeros((4, 4), np.uint8), (0, 255), bellmesh.Box),
+        (np.zeros(4, np.int32), (0, 999)),
+        (np.zeros(4, np.int64), (0, 2**40)),
+        (np.zeros(8, np.uint8), None),
+        (np.zeros((4, 4), np.uint8), (0, 255)),
     ],
 )
-def test_integers_with_no_index_are_a_tuple_only_if_they_list_bounded_parts(value, bounds, kind):
+def test_integers_with_no_index_are_a_box(value, bounds):
     service = Fixed(whole_numbers(999, [4]), {"x": value, "reward": np.array(0.0)}, bounds and {"x": bounds})
     with serving(service) as url:
         about = bellmesh.make(url).description
-    assert (type(about.observations), type(about.actions)) == (kind, bellmesh.Box)
+    assert (type(about.observations), type(about.actions)) == (bellmesh.Box, bellmesh.Box)

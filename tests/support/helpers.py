@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 
 from bellmesh.agents import state
+from bellmesh.agents.agent import Agent
 from bellmesh.agents.contract import Task, step_of
 from bellmesh.agents.policies.table import UniformPolicy
-from bellmesh.agents.registry import Agent
 from bellmesh.core.objective import Objective
 from bellmesh.core.spaces import Discrete
 from bellmesh.core.streams import Stream, Use, spawn

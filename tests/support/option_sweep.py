@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 import bellmesh
-from bellmesh.agents import registry, state
+from bellmesh.agents import state
+from bellmesh.agents.agent import Agent
 from bellmesh.agents.learners.bayesian import credible
 from bellmesh.results import value_surface
 from tests.support.helpers import settings_for
@@ -33,7 +34,7 @@ SETTINGS = {
 VALUES = """explore=softmax epsilon=0.5 temperature=1 decay=5 optimism=7 step_size=0.5 step_halving=3 trace=0.7 keep=0.3
 tries=2 planning=1 seek=true width=2 replan=50 mass=2 reward_mean=2 reward_scale=5 reward_noise=0.5 noise_strength=4
 bonus=1 power=1 simulations=3 depth=2 particles=3 choose=information step=0.2 prior_sd=20 length=1 noise=0.3
-actor_step_size=0.3 scaled=true population=4 episodes=2 sigma=0.1 history=2"""
+actor_step_size=0.3 scaled=true population=4 episodes=2 sigma=0.1 history=2 max_states=3"""
 
 
 @bellmesh.simulator
@@ -99,7 +100,7 @@ if __name__ == "__main__":
     settings = SETTINGS | {key: [{key: value}] for key, value in parse_pairs(VALUES.split()).items()}
     found = {}
     for agent, entry in bellmesh.catalogue()["agents"].items():
-        for option in (*entry["options"], *registry.Agent.named(agent).shared_options):
+        for option in (*entry["options"], *Agent.named(agent).shared_options):
             for options in settings[option]:
                 # Past eight workers, changes are pooled in a tree.
                 for workers in (3, 9) if option == "memory" else (3,):

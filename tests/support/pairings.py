@@ -15,7 +15,7 @@ from tests.support import sims
 from tests.support.helpers import ROOT, settings_for
 
 SMALL = {name: {"features": "linear"} for name in ("lstd", "lspi", "gptd", "gp-sarsa")}
-SMALL |= {"bamcp": {"simulations": 4}, "pomcp": {"simulations": 4, "particles": 4}}
+SMALL |= {"bamcp": {"simulations": 4}, "pomcp": {"simulations": 4}}
 
 
 def outcome(env, agent, mode):
@@ -26,6 +26,8 @@ def outcome(env, agent, mode):
         "lanes": 1,
         "mode": mode,
     }
+    if agent == "pomcp" and not isinstance(env, bellmesh.POMDP):  # A POMDP's belief is exact.
+        more["agent_options"] = SMALL[agent] | {"particles": 4}
     if "policy" in more and isinstance(env.description.actions, Box):
         more["policy"] = lambda seen: [0.0]
     with tempfile.TemporaryDirectory() as out:
