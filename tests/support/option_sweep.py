@@ -101,7 +101,8 @@ if __name__ == "__main__":
     found = {}
     for agent, entry in bellmesh.catalogue()["agents"].items():
         for option in (*entry["options"], *Agent.named(agent).shared_options):
-            for options in settings[option]:
+            # cacla's observations here are continuous, so it has no table to limit.
+            for options in settings[option] if (agent, option) != ("cacla", "max_states") else ():
                 # Past eight workers, changes are pooled in a tree.
                 for workers in (3, 9) if option == "memory" else (3,):
                     found[f"{agent} {workers} {options}"] = outcome(agent, options, workers)
