@@ -30,7 +30,7 @@ def time_speed():
 
 
 def time_fit():
-    from logs import write_log
+    from tests.support.logs import write_log
 
     for name, options in (("inventory", {}), ("garnet", {"states": 10_000})):
         with tempfile.TemporaryDirectory() as folder:
@@ -50,7 +50,7 @@ def time_fit():
 
 
 def time_coverage():
-    from logs import write_log
+    from tests.support.logs import write_log
 
     with tempfile.TemporaryDirectory() as folder:
         for name in ("inventory", "machine-replacement"):

@@ -20,7 +20,7 @@ def random_model(size):
 
 
 def log(folder, states, episodes):
-    from logs import write_log
+    from tests.support.logs import write_log
 
     model, path = bellmesh.make("garnet", states=states, seed=7), Path(folder) / f"{states}-{episodes}.csv"
     write_log(path, model, bellmesh.solve(model).actions, 0.3, episodes, 50, np.random.default_rng(0))
