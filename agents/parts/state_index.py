@@ -55,15 +55,16 @@ class StateIndex(NamedTuple):
     slots: Derived
     """At most half full."""
     used: Derived
-    """The last row that is listed, and the last that may be used."""
+    """The last row that is listed, and the last that all the workers have agreed on."""
     tally: Summed
     """The steps _SEEN, and those whose state had no row: because it was _TOO_EARLY, or there was _NO_ROOM."""
+    is_alone: bool
 
     @classmethod
     def of(cls, observations: Space, most: int, workers: int) -> StateIndex:
         key, slots = Key.of(observations), np.zeros(2 << most.bit_length(), np.int32)
         keys = np.zeros((most + 1, len(key.numbers)), np.int64)
-        return cls(key, keys, slots, np.array([0, most if workers == 1 else 0]), np.zeros(3))
+        return cls(key, keys, slots, np.zeros(2, np.int64), np.zeros(3), workers == 1)
 
     def row(self, observation: Encoded) -> int:
         """The observation's row, or 0. A new one is listed if there is room."""
@@ -72,7 +73,7 @@ class StateIndex(NamedTuple):
             self.used[0] += 1
             self.slots[slot] = self.used[0]
             write(self.keys, self.used[0], self.key.numbers)
-        return signed(self.slots[slot]) if self.slots[slot] <= self.used[1] else 0
+        return signed(self.slots[slot]) if self.is_alone or self.slots[slot] <= self.used[1] else 0
 
     def note(self, row: int) -> None:
         """Note a step from a row."""

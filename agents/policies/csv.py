@@ -39,7 +39,8 @@ def read_policy(path: Path, states: Finite, actions: Finite, model: Model | None
         try:
             sheet = policy_sheet(path, tuple(state_parts or ["state"]), more=action_parts)
         except MissingColumn:
-            raise error from None
+            or_parts = f" In place of state, it may have all of {', '.join(state_parts)}." * bool(state_parts)
+            raise MissingColumn(f"{error}{or_parts}") from None
         state, listed = _members(sheet, None, state_parts, states, {OTHERS: _OTHERS})
     action, chosen = _members(sheet, "action", action_parts, actions, {REFUSAL: REFUSED})
     action[action >= 0] = chosen[action[action >= 0]]

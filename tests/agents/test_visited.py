@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import bellmesh
+from bellmesh.agents import state
 from bellmesh.agents.parts.state_index import StateIndex
 from bellmesh.core.jit.plain import as_plain_python
 from tests.support.helpers import assert_same_tables, thorough
@@ -62,6 +63,15 @@ def test_such_a_run_continues_as_if_unbroken(tmp_path):
     assert_same_tables(longer, bellmesh.train(Ladder, "q-learning", steps=90_000, workers=2))
 
 
+def test_a_lone_learner_that_goes_on_from_several_workers_uses_new_rows_at_once():
+    space = bellmesh.Discrete(100)
+    merged = StateIndex.of(space, 10, workers=2).merge([{"new": np.array([[7]])}, {"new": np.array([[7], [3]])}])
+    alone = state.warm_start(StateIndex.of(space, 10, workers=1), state.shared(merged))
+    with as_plain_python():
+        assert [merged.row(one) for one in (7, 3, 50)] == [1, 2, 0]
+        assert [alone.row(one) for one in (7, 3, 50)] == [1, 2, 3]
+
+
 def test_a_full_table_says_so():
     run = bellmesh.train(Ladder, "q-learning", steps=20_000, agent_options={"max_states": 3})
     assert len(run.values) == 3 and any("It is full" in note for note in run.notes)
@@ -82,7 +92,7 @@ def test_the_index_agrees_with_a_dict():
     space, rng, rows = bellmesh.Tuple([range(-(10**9), 10**9)] * 3), np.random.default_rng(0), {}
     index = StateIndex.of(space, 200, workers=1)
     with as_plain_python():
-        for state in rng.choice([-(10**9), -1, 0, 1, 2, 2**16, 10**9 - 1], (2000, 3)):
-            wanted = rows.setdefault(tuple(state), len(rows) + 1)
-            assert index.row(state) == (wanted if wanted <= 200 else 0)
+        for seen in rng.choice([-(10**9), -1, 0, 1, 2, 2**16, 10**9 - 1], (2000, 3)):
+            wanted = rows.setdefault(tuple(seen), len(rows) + 1)
+            assert index.row(seen) == (wanted if wanted <= 200 else 0)
     assert list(map(tuple, index.listed())) == list(rows)[:200]
