@@ -207,7 +207,7 @@ class Agent:
             except TooManyStates:
                 if "max_states" not in self.shared_options:
                     raise
-        return OnVisitedStates.of(self._plain, task, most)
+        return OnVisitedStates.of(self._plain, task, most, self.cls.needs.usual_states)
 
     def _plain(self, task: Task) -> Learner:
         options = {key: value for key, value in self.options.items() if key not in self.shared_options}

@@ -87,6 +87,11 @@ def raised_in_compiled_code(error: BaseException) -> bool:
     return any(_COMPILED in vars(one) for one in causes(error))
 
 
+def is_same_fault(again: BaseException, first: BaseException) -> bool:
+    """Whether running the code once more raised the same kind of error, or one that explains it."""
+    return type(again) is type(first) or isinstance(again.__cause__, type(first))
+
+
 def users_frame(error: BaseException) -> traceback.FrameSummary | None:
     """The innermost frame that is neither Bellmesh's nor a library's.
 

@@ -11,7 +11,14 @@ from numpy.typing import DTypeLike
 
 from bellmesh.core import options as option_tools
 from bellmesh.core.arrays import Array, Flags, Ints, Seeds, apart
-from bellmesh.core.errors import BellmeshError, InputError, raised_in_compiled_code, summarise, users_frame
+from bellmesh.core.errors import (
+    BellmeshError,
+    InputError,
+    is_same_fault,
+    raised_in_compiled_code,
+    summarise,
+    users_frame,
+)
 from bellmesh.core.jit.fingerprint import fingerprint
 from bellmesh.core.jit.intrinsics import read, write
 from bellmesh.core.jit.kernels import kernel, with_defaults
@@ -320,14 +327,14 @@ class _SimulatorSession(CheckedSession):
         if not raised_in_compiled_code(error) or users_frame(error):
             return error
         engine, rng = self._simulated, Stream(self._simulated.counters.copy(), 0)
-        lanes = np.resize(np.flatnonzero(~self.raw.terminated), _REPEATS)
+        lanes, seen = np.resize(np.flatnonzero(~self.raw.terminated), _REPEATS), self.raw.observation[:1].copy()
         try:
             with as_plain_python():
                 for state, action in zip(engine.state[lanes], self.raw.action[lanes], strict=True):
                     if self.is_resetting:
-                        engine.simulator.reset(state, rng)
+                        write(seen, 0, engine.simulator.reset(state, rng))
                     elif not self.description.masked or engine.simulator.allows(state, action):
-                        engine.simulator.step(state, action, rng)
+                        write(seen, 0, engine.simulator.step(state, action, rng)[0])
         except Exception as again:
-            return again if type(again) is type(error) else error
+            return again if is_same_fault(again, error) else error
         return error

@@ -138,7 +138,8 @@ def _why_outside(space: Space, value: Array) -> str:
         return "is not finite"
     if space.dimensions > 1:
         for place, (part, number) in enumerate(zip(space.parts, value.tolist(), strict=True)):
-            if not part.start <= number <= (last := part.start + part.size - 1):
+            last = part.start + part.size - 1
+            if not part.start <= number <= last:
                 return f"is outside {space}: {part.title or f'part {place}'} must be from {part.start} to {last}"
     return f"is outside {space}"
 

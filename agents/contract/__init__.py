@@ -8,11 +8,12 @@ from bellmesh.agents.contract.parts import EligibilityTraces, Explorer, Filter, 
 from bellmesh.agents.contract.policy import Actor, Advice, Chooser, Code, Policy, StoredPolicy, TunableRule, UsersRule
 from bellmesh.agents.contract.step import Choice, Legal, Transition, step_of, target
 from bellmesh.agents.contract.task import Task, TooManyStates, table_shape
-from bellmesh.agents.contract.traits import FREQUENT_MERGES, Needs, Traits, traits_of
+from bellmesh.agents.contract.traits import FREQUENT_MERGES, PLANNED_STATES, Needs, Traits, traits_of
 
 __all__ = [
     "ANY_ACTION",
     "FREQUENT_MERGES",
+    "PLANNED_STATES",
     "ActionTable",
     "Actor",
     "Advice",

@@ -14,6 +14,7 @@ from bellmesh.agents.contract.estimate import Estimate
 from bellmesh.agents.contract.learner import Learner
 from bellmesh.agents.contract.task import Task
 from bellmesh.core.errors import BellmeshError, InputError, summarise
+from bellmesh.core.options import parameters_of
 from bellmesh.core.spaces import indexed
 
 
@@ -65,7 +66,14 @@ def _misfit(found: Estimate, task: Task) -> str | None:
         actions.dtype.kind not in "iu" or (actions.size and not -1 <= actions.min() <= actions.max() < task.choices)
     ):
         return f"actions are not all whole numbers from -1 to {task.choices - 1}"
-    return None if found.policy is None or callable(found.policy) else "policy is not a function"
+    if found.policy is not None and not callable(found.policy):
+        return "policy is not a function"
+    if inspect.isfunction(found.policy):
+        try:
+            inspect.Signature(list(parameters_of(found.policy).values())).bind(0, 0)
+        except TypeError:
+            return "policy does not take the two arguments (state, legal)"
+    return None
 
 
 def _last_return(method: Callable[..., object]) -> str:

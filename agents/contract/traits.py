@@ -9,6 +9,8 @@ from bellmesh.core.objective import Kind
 
 FREQUENT_MERGES = 2**12
 """Workers' weights drift apart, so they are averaged after this many steps each."""
+PLANNED_STATES = 2**12
+"""`Needs.usual_states` where every plan passes over every row, used or not."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Needs:
     """It judges episodes from the environment's own start, so it has no use for exploring starts."""
     usual_steps: int = 1_000_000
     """The length of a run if the user gives none."""
+    usual_states: int = 2**18
+    """Its rows by default, if a table cannot have one for every state. Fewer suit one that plans over them all."""
     lanes: int | None = None
     """Its default number of lanes, if the environment's does not suit it."""
 
@@ -44,6 +48,8 @@ class Traits:
     """How many of the last observations it takes as its state. None if a belief sums up them all."""
     longest_round: int | None = None
     """The most steps between merges that this part can bear."""
+    waits_for_merges: bool = False
+    """It cannot learn about what is new until a merge, so its first rounds are short, whatever a merge costs."""
 
 
 def traits_of(learner: object, task: Task) -> Traits:
@@ -57,4 +63,5 @@ def traits_of(learner: object, task: Task) -> Traits:
         tabular=has_table and all(one.tabular for one in stated),
         history=next((one.history for one in stated if one.history != 1), 1),
         longest_round=min(rounds, default=None),
+        waits_for_merges=any(one.waits_for_merges for one in stated),
     )

@@ -11,7 +11,7 @@ from bellmesh.agents import state
 from bellmesh.agents.contract import Learner, Task, step_of
 from bellmesh.agents.loop import IllegalAction
 from bellmesh.core.arrays import Flags
-from bellmesh.core.errors import raised_in_compiled_code, users_frame
+from bellmesh.core.errors import is_same_fault, raised_in_compiled_code, users_frame
 from bellmesh.core.jit.intrinsics import is_allowed, read, write
 from bellmesh.core.jit.plain import as_plain_python
 from bellmesh.core.spaces import Encoded
@@ -59,5 +59,5 @@ def with_line(error: BaseException, learner: Learner, task: Task, masked: bool) 
     try:
         dry_run(learner, task, masked, 100_000, 2.0)
     except Exception as again:
-        return again if type(again) is type(error) or isinstance(again.__cause__, type(error)) else error
+        return again if is_same_fault(again, error) else error
     return error

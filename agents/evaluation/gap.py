@@ -12,10 +12,10 @@ from bellmesh.agents.contract import (
     Learner,
     Legal,
     Task,
-    Traits,
     Transition,
     Uncertainty,
     checked_estimate,
+    traits_of,
 )
 from bellmesh.agents.parts.counts import TARGET, Counts
 from bellmesh.agents.parts.reward_range import RewardRange
@@ -28,6 +28,10 @@ from bellmesh.core.streams import Stream, Use, spawn
 from bellmesh.envs.environment import Environment
 
 _RISK = 0.05
+_UNBOUNDED = (
+    "With no known model, --until-gap can bound a gap only for a table with a row for every state, with a discount "
+    "below 1, in a fixed, fully observed world."
+)
 _START_SAMPLES = 4096
 
 
@@ -43,6 +47,8 @@ class Audited(NamedTuple):
 
     @classmethod
     def of(cls, inner: Learner, task: Task) -> Audited:
+        if not traits_of(inner, task).tabular:
+            raise InputError(_UNBOUNDED)
         return cls(inner, Counts.of(task), RewardRange.empty(), np.zeros(task.shape))
 
     def begin(self, lane: int) -> None:
@@ -71,7 +77,7 @@ class Audited(NamedTuple):
         return checked_estimate(self.inner, task)
 
 
-def gap_finder(env: Environment, task: Task, seed: int, traits: Traits) -> Callable[[Learner], float]:
+def gap_finder(env: Environment, task: Task, seed: int) -> Callable[[Learner], float]:
     """Return a function from a learner to an upper bound on its policy's gap.
 
     With a known model the policy is evaluated exactly, and the bound is proven. Otherwise the learner must be
@@ -90,11 +96,8 @@ def gap_finder(env: Environment, task: Task, seed: int, traits: Traits) -> Calla
             return math.inf if math.isnan(gap) else gap
 
         return exact
-    if task.objective.kind != "discounted" or not traits.tabular or env.description.hidden or env.phases():
-        raise InputError(
-            "With no known model, a gap can be bounded only for a table, with a discount below 1, "
-            "in a fixed, fully observed world."
-        )
+    if task.objective.kind != "discounted" or env.description.hidden or env.phases():
+        raise InputError(_UNBOUNDED)
     starts, session = [], None
     for seeds in spawn(seed, Use.EVALUATION, _START_SAMPLES).reshape(
         -1, 1 if not env.description.compiled else _START_SAMPLES

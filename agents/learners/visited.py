@@ -28,7 +28,7 @@ from bellmesh.core.spaces import Discrete, Encoded, Finite, Members, indexed, re
 from bellmesh.core.streams import Stream
 from bellmesh.envs.models.sampling import MAX_TABLE
 
-_USUAL_STATES, _USUAL_ENTRIES = 2**18, 2**24
+_USUAL_ENTRIES = 2**24
 # With several workers some first visits always come too early. Up to this share of the steps, that is not worth a note.
 _FEW = 0.01
 
@@ -43,9 +43,9 @@ class OnVisitedStates(NamedTuple):
     """The policy of a passive learner, which must see the observations themselves."""
 
     @classmethod
-    def of(cls, build: Callable[[Task], Learner], task: Task, most: int | None) -> OnVisitedStates:
-        """`most` is the number of states that can have a row."""
-        most = max(1, min(_USUAL_STATES, _USUAL_ENTRIES // task.choices)) if most is None else most
+    def of(cls, build: Callable[[Task], Learner], task: Task, most: int | None, usual: int) -> OnVisitedStates:
+        """`most` is the number of states that can have a row. By default it is `usual`, or fewer with many actions."""
+        most = max(1, min(usual, _USUAL_ENTRIES // task.choices)) if most is None else most
         in_range("max_states", most, 1, MAX_TABLE // task.choices - 1, whole=True)
         index = StateIndex.of(task.observations, most, task.workers)
         return cls(build(_on_rows(task, index)), index, task.followed() if task.policy else None)

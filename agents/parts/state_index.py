@@ -104,7 +104,9 @@ class StateIndex(NamedTuple):
         return self
 
     def traits(self, task: Task) -> Traits:
-        return Traits(tabular=False, longest_round=2**16 if task.workers > 1 else 2**24)
+        return Traits(
+            tabular=False, longest_round=2**24 if self.is_alone else 2**16, waits_for_merges=not self.is_alone
+        )
 
 
 @kernel

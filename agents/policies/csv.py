@@ -144,7 +144,7 @@ def _members(
     }
     starts = np.array([part.start for part in space.parts])
     if column is None:
-        offsets = np.column_stack([np.append(found, [_OTHERS, -1])[cells] for cells, found in by_part.values()])
+        offsets = np.column_stack([_looked_up(found, cells) for cells, found in by_part.values()])
         for i, heading in enumerate(parts):
             sheet.require(heading, offsets[:, i] == -1)
         is_others = (offsets == _OTHERS).all(axis=1)
@@ -157,15 +157,21 @@ def _members(
         cells, found = _read(sheet, column, space, special)
         if column == "state":
             sheet.require(column, cells == -1)
-        rows = np.flatnonzero(cells >= 0)
+        offsets = space.values(found).reshape(len(found), space.dimensions) - starts
         for i, (own, offset) in by_part.items():
-            wanted = space.values(found[cells[rows]]).reshape(len(rows), space.dimensions)[:, i] - starts[i]
-            if (wrong := (own[rows] != -1) & (np.append(offset, [REFUSED, _OTHERS, -1])[own[rows]] != wanted)).any():
-                raise sheet.error(
-                    int(rows[wrong.argmax()]), f"{parts[i]} disagrees with {column}. Correct it, or delete its column"
+            if (wrong := (own != -1) & (_looked_up(offset, own) != _looked_up(offsets[:, i], cells))).any():
+                row = int(wrong.argmax())
+                whole = {-1: f"a blank {column}", _OTHERS: "*, which stands for the whole state"}.get(
+                    cells[row], column
                 )
+                raise sheet.error(row, f"{parts[i]} disagrees with {whole}. Correct it, or delete its column")
     listed, place = np.unique(found, axis=0 if found.ndim > 1 else None, return_inverse=True)
-    return np.append(place, [REFUSED, _OTHERS, -1])[cells], listed
+    return _looked_up(place, cells), listed
+
+
+def _looked_up(values: Ints, cells: Ints) -> Ints:
+    """`values[cells]`, where a blank or a special code stays as it is."""
+    return np.append(values, [REFUSED, _OTHERS, -1])[cells]
 
 
 def _read(sheet: Sheet, column: str, space: Finite, special: Mapping[str, int]) -> tuple[Ints, Array]:

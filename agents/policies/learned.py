@@ -97,5 +97,6 @@ class LearnedPolicy(BasePolicy):
         if not isinstance(action, int | np.integer) or not 0 <= action < len(legal) or not legal[action]:
             raise InputError(
                 f"The policy in the learner's Estimate returned {action!r:.60}, which is not a legal action."
+                + " Return the action alone, with no probability." * isinstance(action, tuple)
             )
         return {int(action): 1.0}

@@ -100,6 +100,11 @@ def _from_folder(folder: Path, env: Environment, trust: bool) -> Policy:
     if columns := columns_of(folder):
         actions = require_indexed(about.actions, "A policy from a log")
         return NamedPolicy(about.observations, actions, NamedTable.read(folder, columns)).for_environment(env)
+    if (folder / "result.json").exists() and not (folder / "policy.csv").exists():
+        raise InputError(
+            f"{folder} holds no policy. A run saves none if its agent has none, or if its learner, features or rule "
+            "was given in Python and not as FILE.py:name."
+        )
     return read_policy(folder / "policy.csv", *finite_spaces(env), env.model)
 
 

@@ -66,7 +66,7 @@ def train(options: TrainOptions) -> Run:
     job = dataclasses.replace(job, gaps=gaps)
     watch = None
     if options.until_gap is not None:
-        watch = _GapWatch(gap_finder(environment, job.task, job.seed, job.traits), options.until_gap)
+        watch = _GapWatch(gap_finder(environment, job.task, job.seed), options.until_gap)
     with folder or contextlib.nullcontext():
         if folder:
             with about_folder(folder.path):

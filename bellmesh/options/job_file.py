@@ -37,6 +37,8 @@ def read_job(path: Path) -> dict[str, Any]:
         ]
     if level:
         raise too_deep
+    if twice := [key for key in job if "-" in key and key.replace("-", "_") in job]:
+        raise InputError(f"{path} has both {twice[0]} and {twice[0].replace('-', '_')}, which are one option.")
     return {"from_" if key == "from" else key.replace("-", "_"): value for key, value in job.items()}
 
 

@@ -21,7 +21,7 @@ from bellmesh.results.base import HIDDEN, OPTIONAL, Result, plain, shown
 from bellmesh.server.runs.folder import POLICY, RunFolder
 
 VIEW = "view.npz"
-NOT_SAVED = "Its function was given in Python, not as FILE.py:name, so the policy is not saved."
+NOT_SAVED = "Its function or learner was given in Python, not as FILE.py:name, so the policy is not saved."
 
 
 class TableFields(TypedDict):

@@ -224,7 +224,7 @@ def _bad_index(failure: Failure) -> str | None:
         return None
     name, indices = _spelling(failure, container), items_of(index)
     if is_number(kind) or kind == types.none:
-        return f"`{name}` is {in_words(kind)}, so it cannot be indexed."
+        return f"`{name}` is {in_words(kind)}, so it cannot be indexed.{_index_remark(name, kind)}"
     if not isinstance(kind, types.Array | types.BaseTuple):
         return None
     if isinstance(index, types.Array) and isinstance(index.dtype, types.Float):
@@ -240,9 +240,21 @@ def _bad_index(failure: Failure) -> str | None:
         return f"`{name}` is {in_words(kind)}, so it cannot take {len(indices)} indices."
     if isinstance(kind, types.BaseTuple) and found is statement:
         return f"`{name}` is a tuple, so its items cannot be assigned. Keep what changes in an array in a field."
+    if isinstance(kind, types.BaseNamedTuple) and (
+        arrays := [field for field, one in zip(kind.fields, kind.types, strict=True) if isinstance(one, types.Array)]
+    ):
+        return f"`{name}` is {in_words(kind)}, and not an array. Index one of its own, such as `{name}.{arrays[0]}`."
     if isinstance(kind, types.BaseTuple) and len(set(map(present, kind.types))) > 1:
         return f"`{name}` is {in_words(kind)}. Only a tuple of one type can take an index that varies."
     return None
+
+
+def _index_remark(name: str, kind: types.Type) -> str:
+    """For a learner that takes a state to be an array, when it is given an index."""
+    return (
+        " A learner sees a discrete state as its index. For the numbers in each, keep "
+        "`task.observations.values(np.arange(task.observations.size))` in a `bellmesh.Scratch` field."
+    ) * (name.endswith("state") and is_whole(kind))
 
 
 def _wrong_arguments(failure: Failure) -> str | None:
@@ -297,6 +309,9 @@ def _unsupported(failure: Failure) -> str:
         name = _spelling(failure, call.func)
         if (kind := failure.type_of(call.func)) is not None and not isinstance(kind, types.Callable):
             return f"`{name}` is {in_words(kind)}, so it cannot be called."
+        if name == "len" and len(call.args) == 1 and is_number(kind := failure.type_of(call.args[0])):
+            given = _spelling(failure, call.args[0])
+            return f"`{given}` is {in_words(kind)}, so it has no length.{_index_remark(given, kind)}"
         remedy = "Draw from `rng`." if _is_random(name) else "Check the arguments, or write it as a loop."
         return f"Numba has no `{name}` that takes {_given(failure, call)}. {remedy}"
     if operation := _expression(failure.statement, "binop", "inplace_binop"):

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from bellmesh.core.arrays import Array, Flags, Floats
-from bellmesh.core.errors import InputError, unknown
+from bellmesh.core.errors import InputError, some, unknown
 from bellmesh.core.spaces.base import Encoded, Space
 from bellmesh.core.spaces.labels import WHOLE, checked_part_names, in_part_order, label_of, loosely, parts_class
 
@@ -289,12 +289,23 @@ class Tuple(Finite):
             return None
         index = 0
         for part, piece in zip(self.parts, member, strict=True):
-            if (offset := part.find(piece)) is None and isinstance(piece, str):
-                offset = part.find(piece.strip().strip("'"))
-            if offset is None:
+            if (offset := _offset_in(part, piece)) is None:
                 return None
             index = index * int(part.size) + offset
         return index
+
+    def index(self, member: object, kind: str) -> int:
+        """The error names the part at fault, if the member is a tuple or a dict."""
+        if (found := self.find(member)) is not None:
+            return found
+        if self.part_names and isinstance(member, Mapping) and set(member) != set(self.part_names):
+            raise InputError(f"The {kind} {member!r:.200} must have just the parts {', '.join(self.part_names)}.")
+        if isinstance(pieces := in_part_order(member, self.part_names), tuple) and self.part_names:
+            for part, piece in zip(self.parts, pieces, strict=False) if len(pieces) == self.dimensions else ():
+                if _offset_in(part, piece) is None:
+                    allowed = some(part.names) if part.names else f"{part.start} to {part.start + part.size - 1}"
+                    raise InputError(f"Unknown {kind} {label_of(pieces)!r}: its {part.title} can be {allowed}.")
+        return super().index(member, kind)
 
     def encode(self, member: object, kind: str) -> Encoded:
         index = self.index(member, kind)
@@ -318,6 +329,17 @@ class Tuple(Finite):
             index, offset = divmod(index, int(part.size))
             offsets.append(offset)
         return offsets[::-1]
+
+
+def _offset_in(part: Discrete, piece: object) -> int | None:
+    """One part of a tuple as its index. A number may be a name's position, which is how a simulator gives it."""
+    if (offset := part.find(piece)) is not None:
+        return offset
+    if isinstance(piece, str):
+        return part.find(piece.strip().strip("'"))
+    if isinstance(piece, int | np.integer) and not part.has_numbers and 0 <= piece < part.size:
+        return int(piece)
+    return None
 
 
 def indexed(space: Space) -> Finite | None:

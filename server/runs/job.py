@@ -157,9 +157,8 @@ class Job:
         longest = min(self.agent.cls.needs.longest_round, _MOST_TICKS * task.lanes, allowed)
         if not self.description.compiled:
             longest, size = min(longest, _LONGEST_PYTHON_ROUND), size // 256
-        steps = max(
-            _FIRST_ROUND, size // (8 * task.workers), min(max(longest, size), int(_GROWTH * done / task.workers))
-        )
+        shortest = max(_FIRST_ROUND, 0 if self.traits.waits_for_merges else size // (8 * task.workers))
+        steps = max(shortest, min(max(longest, size), int(_GROWTH * done / task.workers)))
         return -(-(self.round_steps or steps) // task.lanes) * task.lanes
 
     @contextlib.contextmanager
@@ -168,7 +167,8 @@ class Job:
         try:
             yield
         except IllegalAction:
-            raise InputError(f"{self.agent.name} chose an action that is not legal.") from None
+            hint = " `bellmesh.check_learner` shows an example." * (not self.agent.is_built_in)
+            raise InputError(f"{self.agent.name} chose an action that is not legal.{hint}") from None
         except LearnerFault as fault:
             copy = state.load(self.build(), state.shared(learner) | state.kept(learner))
             error = with_line(fault.error, copy, self.task, self.description.masked)

@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 from typing import NamedTuple
 
 import numba
@@ -15,7 +16,6 @@ import pytest
 
 import bellmesh
 from bellmesh.core.errors import raised_in_compiled_code, summarise, users_frame
-from bellmesh.core.jit.intrinsics import write
 from bellmesh.core.jit.kernels import kernel
 from bellmesh.core.jit.plain import as_plain_python
 from bellmesh.core.streams import Stream
@@ -226,16 +226,8 @@ def test_an_observation_that_does_not_suit_its_space(tmp_path, bodies, phrase):
 
 def test_an_observation_of_the_wrong_length_is_found_in_plain_python(tmp_path):
     source = simulator(tmp_path, "return 0.0, 0", "return (0.0, 1, True), 1.0, True  # here", BOX)
-    with pytest.raises(bellmesh.BellmeshError, match="length of its space") as caught:
+    with pytest.raises(bellmesh.BellmeshError) as caught:
         bellmesh.train(source.reference, "q-learning", steps=10)
-    assert raised_in_compiled_code(caught.value)
-
-    @kernel
-    def observe(simulator, observations, rng):
-        write(observations, 0, simulator.step(observations[0], 0, rng)[0])
-
-    with pytest.raises(bellmesh.InputError) as caught, as_plain_python():
-        observe(source.load()(), np.zeros((1, 2)), stream())
     assert source.is_blamed(caught.value, "it has length 3, and its space has length 2")
 
 
@@ -283,3 +275,31 @@ def test_a_path_with_no_return_is_found_in_plain_python(tmp_path):
     with pytest.raises(bellmesh.InputError) as caught, as_plain_python():
         choose(mine, stream())
     assert source.is_blamed(caught.value, "without a `return`")
+
+
+@pytest.mark.parametrize("body", ["return len(state), 1.0  # here", "return state[0], 1.0  # here"])
+def test_a_learner_that_takes_an_index_for_an_array_is_told_how_to_get_the_numbers(tmp_path, body):
+    source = learner(tmp_path, body)
+    with pytest.raises(bellmesh.InputError) as caught:
+        bellmesh.train("grid4x3", source.reference, steps=10)
+    assert source.is_blamed(caught.value, "`state` is an integer", "task.observations.values")
+
+
+def test_a_part_that_is_indexed_in_place_of_its_array_is_told_so(tmp_path):
+    source = learner(tmp_path, "return self[state], 1.0  # here")
+    with pytest.raises(bellmesh.InputError) as caught:
+        bellmesh.train("grid4x3", source.reference, steps=10)
+    assert source.is_blamed(caught.value, "such as `self.values`")
+
+
+def test_a_policy_function_with_the_wrong_arguments_fails_the_run_that_made_it(tmp_path):
+    template = LEARNER.replace("Estimate.greedy(self.values, self.values != 0)", "Estimate(policy=lambda state: 0)")
+    with pytest.raises(bellmesh.InputError, match=r"mine.py, line \d+.*two arguments \(state, legal\)"):
+        bellmesh.train("grid4x3", learner(tmp_path, template=template).reference, steps=10)
+
+
+def test_a_folder_whose_policy_could_not_be_saved_says_why(tmp_path):
+    given = UserCode.read(f"{Path(__file__).parents[2] / 'examples/cell_q.py'}:CellQ").target
+    bellmesh.train("cart-pole", given, steps=100, out=tmp_path)
+    with pytest.raises(bellmesh.InputError, match=r"holds no policy.*FILE.py:name"):
+        bellmesh.load_policy(tmp_path, "cart-pole")

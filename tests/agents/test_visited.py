@@ -96,3 +96,60 @@ def test_the_index_agrees_with_a_dict():
             wanted = rows.setdefault(tuple(seen), len(rows) + 1)
             assert index.row(seen) == (wanted if wanted <= 200 else 0)
     assert list(map(tuple, index.listed())) == list(rows)[:200]
+
+
+def test_several_workers_begin_with_short_rounds_so_that_states_soon_have_rows():
+    run = bellmesh.train(Ladder, "q-learning", steps=20_000, workers=2)
+    assert run.curve["steps"][0] <= 1024 and len(run.values) == LENGTH
+
+
+def test_spare_rows_do_not_stop_a_planner_from_learning():
+    run = bellmesh.train(Ladder, "psrl", steps=50_000)
+    assert run.to_json()["values"] == pytest.approx(BEST, abs=0.1)
+
+
+def test_a_gap_cannot_be_bounded_on_visited_states():
+    with pytest.raises(bellmesh.InputError, match=r"--until-gap .* a row for every state"):
+        bellmesh.train(Ladder, "q-learning", discount=0.9, until_gap=0.1)
+
+
+def test_a_policy_takes_a_named_part_by_its_position_and_names_a_part_at_fault():
+    policy = bellmesh.load_policy({(1, -1, "odd"): "climb", "*": "quit"}, Ladder)
+    assert [policy((1, -1, parity)) for parity in (0, 1, "odd")] == ["quit", "climb", "climb"]
+    with pytest.raises(bellmesh.InputError, match=r"its parity can be even, odd"):
+        policy((1, -1, 2))
+    with pytest.raises(bellmesh.InputError, match=r"must have just the parts rung, echo, parity"):
+        policy({"rung": 1, "echo": -1})
+
+
+def test_a_wildcard_is_never_taken_to_stand_for_part_of_a_state(tmp_path):
+    (tmp_path / "p.csv").write_text("state,rung,echo,parity,action\n*,*,*,odd,climb\n")
+    with pytest.raises(bellmesh.InputError, match=r"line 2.*parity disagrees with \*"):
+        bellmesh.load_policy(tmp_path / "p.csv", Ladder)
+
+
+@bellmesh.simulator
+class Stray(NamedTuple):
+    first: int = 0
+    second: int = 0
+
+    def describe(self):
+        return bellmesh.Layout("a=0:3,b=0:3", "move=0:1")
+
+    def reset(self, state, rng):
+        return 0, 0
+
+    def step(self, state, action, rng):
+        return (self.first, self.second), 0.0, False
+
+
+@pytest.mark.parametrize(("first", "second", "part"), [(-1, 0, "a"), (4, 0, "a"), (0, -1, "b")])
+def test_the_part_of_an_observation_that_is_out_of_range_is_named(first, second, part):
+    with pytest.raises(bellmesh.BellmeshError, match=f"{part} must be from 0 to 3"):
+        bellmesh.evaluate(Stray, "uniform", env_options={"first": first, "second": second}, episodes=2)
+
+
+def test_an_action_given_only_in_its_named_column_is_not_read_as_blank(tmp_path):
+    (tmp_path / "p.csv").write_text("state,action,move\n*,,1\n")
+    with pytest.raises(bellmesh.InputError, match="move disagrees with a blank action"):
+        bellmesh.load_policy(tmp_path / "p.csv", Stray)

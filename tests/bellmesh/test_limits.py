@@ -147,3 +147,8 @@ def test_a_plot_keeps_a_lone_value_and_the_ends_of_every_band(drawn):
     line = drawn[0].lines[0]
     assert line.get_ydata()[line.get_markevery()].tolist() == [5]
     assert drawn[0].dataLim.y1 == 99
+
+
+def test_a_job_file_may_not_spell_one_option_in_both_ways(tmp_path):
+    with pytest.raises(bellmesh.InputError, match="both round-steps and round_steps"):
+        read_job(write(tmp_path / "job.toml", "round_steps = 500\nround-steps = 900\n"))

@@ -3,7 +3,17 @@
 from collections.abc import Callable
 from typing import Self
 
-from bellmesh.agents.contract import Choice, Estimate, Explorer, Legal, Needs, Task, Transition, Uncertainty
+from bellmesh.agents.contract import (
+    PLANNED_STATES,
+    Choice,
+    Estimate,
+    Explorer,
+    Legal,
+    Needs,
+    Task,
+    Transition,
+    Uncertainty,
+)
 from bellmesh.agents.learners.bayesian import credible
 from bellmesh.agents.learners.bayesian.posterior import Posterior
 from bellmesh.agents.learners.bayesian.prior import PriorOptions
@@ -14,7 +24,9 @@ from bellmesh.agents.parts.exploring import Exploring
 from bellmesh.agents.state.roles import replaced
 from bellmesh.core.streams import Stream
 
-EVERY_OBJECTIVE = Needs(objectives=("discounted", "total", "horizon", "average"), longest_round=2**18)
+EVERY_OBJECTIVE = Needs(
+    objectives=("discounted", "total", "horizon", "average"), longest_round=2**18, usual_states=PLANNED_STATES
+)
 TOLERANCE = 2e-3
 """The accuracy to which a plan is solved, as a share of the range of the rewards."""
 

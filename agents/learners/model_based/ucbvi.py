@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract import Choice, Estimate, Explorer, Legal, Needs, Task, Transition, learner
+from bellmesh.agents.contract import PLANNED_STATES, Choice, Estimate, Explorer, Legal, Needs, Task, Transition, learner
 from bellmesh.agents.parts.budget import Budget
 from bellmesh.agents.parts.counts import Counts
 from bellmesh.agents.parts.exploring import Exploring
@@ -20,7 +20,7 @@ from bellmesh.envs.models.sampling import MAX_TABLE
 _CURSOR, _EPISODES, _PLANS = range(3)
 
 
-@learner(needs=Needs(objectives=("horizon",), longest_round=2**20))
+@learner(needs=Needs(objectives=("horizon",), longest_round=2**20, usual_states=PLANNED_STATES))
 class UCBVI(NamedTuple):
     """For a finite horizon: plans before each episode on the estimated model, with a bonus for little-tried pairs.
 

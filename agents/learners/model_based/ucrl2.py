@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bellmesh.agents.contract import Choice, Estimate, Explorer, Legal, Needs, Task, Transition, learner
+from bellmesh.agents.contract import PLANNED_STATES, Choice, Estimate, Explorer, Legal, Needs, Task, Transition, learner
 from bellmesh.agents.parts.budget import Budget
 from bellmesh.agents.parts.counts import NONE, SAME_PAIR, TARGET, Counts
 from bellmesh.agents.parts.exploring import Exploring
@@ -21,7 +21,7 @@ _MOST_SWEEPS = 1000
 _DAMPING = 0.9
 
 
-@learner(needs=Needs(objectives=("average",), longest_round=2**21))
+@learner(needs=Needs(objectives=("average",), longest_round=2**21, usual_states=PLANNED_STATES))
 class UCRL2(NamedTuple):
     """For the long-run average: acts on the best model that its counts allow, and replans when one doubles.
 
