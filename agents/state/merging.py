@@ -13,7 +13,7 @@ from bellmesh.core.arrays import Arrays, prefixed, under
 def change(node: object, base: Arrays) -> Arrays:
     """What a worker has learned since its learner held the `shared` arrays `base`."""
     found: Arrays = node.change(base) if hasattr(node, "change") else {}
-    for name, value in fields_of(node).items():
+    for name, value in fields_of(node):
         if is_part(value):
             found |= prefixed(f"{name}.", change(value, under(f"{name}.", base)))
         elif (role := role_of(node, name)) in (Role.SUMMED, Role.AVERAGED):
@@ -27,12 +27,11 @@ def change(node: object, base: Arrays) -> Arrays:
 def merge[T](node: T, changes: Sequence[Arrays]) -> T:
     """Apply the workers' changes, in their order, to the learner that they all started from."""
     parts: dict[str, object] = {}
-    for name, value in fields_of(node).items():
-        own = [under(f"{name}.", one) for one in changes]
+    for name, value in fields_of(node):
         if is_part(value):
-            parts[name] = merge(value, own)
+            parts[name] = merge(value, [under(f"{name}.", one) for one in changes])
         elif (role := role_of(node, name)) in (Role.SUMMED, Role.AVERAGED):
-            total = pooled([{f"{name}.index": one["index"], f"{name}.by": one["by"]} for one in own])
+            total = pooled([{key: one[key] for key in (f"{name}.index", f"{name}.by")} for one in changes])
             by = total[f"{name}.by"]
             value.reshape(-1)[total[f"{name}.index"]] += by[:, 0] / by[:, 1] if role is Role.AVERAGED else by[:, 0]
     merged = replaced(node, parts)

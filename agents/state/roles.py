@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeGuard, cast, overload
 
 import numpy as np
 
-from bellmesh.core.arrays import Array
+from bellmesh.core.arrays import Array, Arrays
 from bellmesh.core.errors import InputError
 from bellmesh.core.jit.kernels import with_defaults
 
@@ -80,48 +80,55 @@ def explores[T](cls: type[T]) -> type[T]:
 
 
 def is_part(value: object) -> TypeGuard[Node]:
-    return hasattr(value, "__roles__")
+    return isinstance(value, tuple) and hasattr(value, "__roles__")
 
 
-def fields_of(node: object) -> dict[str, Any]:
-    """A part's fields by name."""
-    return dict(vars(type(node))["_asdict"](node))
+def fields_of(node: Any) -> Iterator[tuple[str, Any]]:
+    """A part's fields, each with its name."""
+    return zip(node._fields, node, strict=False)
 
 
 def replaced[T](node: T, fields: Mapping[str, object]) -> T:
     """A part with some fields changed. It shares the rest with the original."""
-    return type(node)(**fields_of(node) | dict(fields))
-
-
-def marks_of(node: object, name: str) -> tuple[object, ...]:
-    """What a field is annotated with: its `Role`, and perhaps `GROWS` or `Added`."""
-    return tuple(vars(type(node))["__marks__"].get(name, ()))
+    return type(node)(**dict(fields_of(node), **fields)) if fields else node
 
 
 def role_of(node: object, name: str) -> Role | None:
-    return next((mark for mark in marks_of(node, name) if isinstance(mark, Role)), None)
+    role: Role | None = vars(type(node))["__roles__"].get(name)
+    return role
 
 
 def parts_in(node: object, prefix: str = "") -> Iterator[tuple[str, object]]:
     """Every part at any depth and then the node itself, each with the prefix of its arrays' paths."""
-    for name, value in fields_of(node).items():
+    for name, value in fields_of(node):
         if is_part(value):
             yield from parts_in(value, f"{prefix}{name}.")
     yield prefix, node
 
 
-def arrays_in(node: object, prefix: str = "") -> Iterator[tuple[str, Array, tuple[object, ...]]]:
-    """Every array at any depth, with its path, such as "q.values", and its marks."""
-    for name, value in fields_of(node).items():
-        if is_part(value):
-            yield from arrays_in(value, f"{prefix}{name}.")
-        elif isinstance(value, np.ndarray):
-            owner = type(node).__qualname__
-            if role_of(node, name) is None:
+def arrays_in(node: Any, roles: tuple[Role, ...], prefix: str = "") -> Arrays:
+    """The arrays at any depth that have one of these roles, by their paths, such as "q.values"."""
+    found, role_by_name = {}, node.__roles__
+    for name, value in fields_of(node):
+        if isinstance(value, np.ndarray):
+            if (role := role_by_name.get(name)) is None:
+                owner = type(node).__qualname__
                 raise InputError(f"{owner}.{name} must be annotated Summed, Averaged, Derived, Kept or Scratch.")
             if not value.flags.c_contiguous or not value.ndim:
+                owner = type(node).__qualname__
                 raise InputError(f"{owner}.{name} must be a C-contiguous array with at least one dimension.")
-            yield prefix + name, value, marks_of(node, name)
+            if role in roles:
+                found[prefix + name] = value
+        elif is_part(value):
+            found |= arrays_in(value, roles, f"{prefix}{name}.")
+    return found
+
+
+def marks_in(node: object) -> dict[str, tuple[object, ...]]:
+    """By its path, what each field at any depth is annotated with: its `Role`, and perhaps `GROWS` or `Added`."""
+    return {
+        prefix + name: marks for prefix, one in parts_in(node) for name, marks in vars(type(one))["__marks__"].items()
+    }
 
 
 def hooks(node: object, name: str) -> list[Callable[..., Any]]:
@@ -139,5 +146,4 @@ def grown[T](node: T, steps: int) -> T:
     """A learner with room to learn `steps` more: by its own `grown` if it has one, and otherwise by its parts'."""
     if hasattr(node, "has_room") and (own := getattr(node, "grown", None)):
         return cast(T, own(steps))
-    larger = {name: grown(value, steps) for name, value in fields_of(node).items() if is_part(value)}
-    return replaced(node, larger) if larger else node
+    return replaced(node, {name: grown(value, steps) for name, value in fields_of(node) if is_part(value)})

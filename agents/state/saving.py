@@ -4,47 +4,47 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bellmesh.agents.state.roles import GROWS, Added, Role, arrays_in, fields_of, is_part, parts_in, replaced
+from bellmesh.agents.state.roles import GROWS, Added, Role, arrays_in, fields_of, is_part, marks_in, parts_in, replaced
 from bellmesh.core.archives import require
-from bellmesh.core.arrays import Arrays, under
+from bellmesh.core.arrays import Arrays
 from bellmesh.core.errors import DamagedError, InputError, some
-
-_SHARED = {Role.SUMMED, Role.AVERAGED, Role.DERIVED}
 
 
 def shared(learner: object) -> Arrays:
     """The arrays that all workers start a round from."""
-    return {path: array for path, array, marks in arrays_in(learner) if any(role in marks for role in _SHARED)}
+    return arrays_in(learner, (Role.SUMMED, Role.AVERAGED, Role.DERIVED))
 
 
 def kept(learner: object) -> Arrays:
     """The arrays that belong to one worker."""
-    return {path: array for path, array, marks in arrays_in(learner) if Role.KEPT in marks}
+    return arrays_in(learner, (Role.KEPT,))
 
 
 def added_since(learner: object, format: int) -> Arrays:
     """The `kept` arrays that a checkpoint of an older format lacks."""
+    marks = marks_in(learner)
     return {
         path: array
-        for path, array, marks in arrays_in(learner)
-        if any(isinstance(mark, Added) and mark.format > format for mark in marks)
+        for path, array in kept(learner).items()
+        if any(isinstance(mark, Added) and mark.format > format for mark in marks[path])
     }
 
 
-def load[T](node: T, arrays: Arrays) -> T:
+def load[T](node: T, arrays: Arrays, prefix: str = "") -> T:
     """Copy `arrays` into a learner. An array of another length, which has grown, replaces its namesake."""
     changed: dict[str, object] = {}
-    for name, value in fields_of(node).items():
-        if isinstance(value, np.ndarray) and name in arrays:
-            new = arrays[name]
+    for name, value in fields_of(node):
+        if isinstance(value, np.ndarray):
+            if (new := arrays.get(prefix + name, value)) is value:
+                continue
             if new.dtype != value.dtype or new.shape[1:] != value.shape[1:]:
                 raise InputError(f"The saved array {name!r} does not fit this learner.")
             if len(new) == len(value):
                 np.copyto(value, new)
             else:
                 changed[name] = new.copy()
-        elif is_part(value):
-            changed[name] = load(value, under(f"{name}.", arrays))
+        elif is_part(value) and (loaded := load(value, arrays, f"{prefix}{name}.")) is not value:
+            changed[name] = loaded
     return replaced(node, changed)
 
 
@@ -84,4 +84,4 @@ def _growing(node: object) -> set[str]:
         for prefix, one in parts_in(node)
         if hasattr(one, "grown") and not one.grown.__module__.startswith("bellmesh.")
     )
-    return {path for path, _, marks in arrays_in(node) if GROWS in marks or path.startswith(users)}
+    return {path for path, marks in marks_in(node).items() if GROWS in marks or path.startswith(users)}
