@@ -30,7 +30,7 @@ def solution_of(model: Model | None, task: Task, visits: Floats) -> Estimate:
     except UnboundedError:
         found, notes, where = Estimate.greedy(np.zeros(visits.shape), 0 * visits), (), "as a whole"
     assert found.values is not None and found.actions is not None
-    if (unsolved := np.isnan(found.values) & (np.diff(model.first_pair) > 0)).any():
+    if (unsolved := np.isnan(found.values) & model.has_actions).any():
         near = estimate_of(plan(model, Objective(_NEAR_ONE)))
         assert near.values is not None and near.q is not None and near.actions is not None and found.q is not None
         level = np.nanmean(near.values) * task.objective.average
@@ -56,10 +56,15 @@ def optimum(model: Model, objective: Objective, time_limit: float | None = None)
 
 def estimate_of(found: Plan) -> Estimate:
     """Turn a plan into an `Estimate`, with NaN and no action where a state has no solution."""
+    return Estimate(np.where(found.model.has_actions, found.values, np.nan), found.actions.copy(), q_table(found))
+
+
+def q_table(found: Plan) -> Floats:
+    """A plan's action values, of shape (states, actions), with NaN for the pairs that its model lacks."""
     model = found.model
     q = np.full((model.states.size, model.actions.size), np.nan)
     q[model.pair_state, model.action] = found.q_values()
-    return Estimate(np.where(np.diff(model.first_pair) > 0, found.values, np.nan), found.actions.copy(), q)
+    return q
 
 
 def _without_endings(model: Model) -> Model:

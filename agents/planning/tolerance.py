@@ -1,6 +1,5 @@
 """How closely to solve. A stated tolerance is absolute, and the default scales with the problem's own units."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 
@@ -48,7 +47,7 @@ def to_tolerance(
     # A large penalty that a good policy never pays makes the rewards a poor guide, so the values set the unit.
     for _ in range(_MOST_REFINEMENTS):
         # A gain can be 0 in any units, so its relative values count too.
-        own = unit_of(max(_size(answer), _size(dataclasses.replace(answer, gains=None)) / 100))
+        own = unit_of(max(_size(answer), 0.0 if answer.gains is None else _largest(answer.values) / 100))
         if own > unit / 50 or answer.error_bound <= DEFAULT_TOLERANCE * own:
             break
         finer = answer if budget.is_spent else solve(DEFAULT_TOLERANCE * own)
@@ -56,7 +55,8 @@ def to_tolerance(
         if finer.error_bound > DEFAULT_TOLERANCE * own and not budget.is_spent:  # Rounding allows no better.
             break
         unit = own
-    return answer, answer.error_bound <= max(DEFAULT_TOLERANCE * unit, _DEFAULT_RELATIVE * _size(answer))
+    bound = answer.error_bound
+    return answer, bound <= DEFAULT_TOLERANCE * unit or bound <= _DEFAULT_RELATIVE * _size(answer)
 
 
 def _solve_or_loosen(solve: Callable[[float], Answer], aim: float, rewards: Floats, budget: IterationBudget) -> Answer:
@@ -70,5 +70,9 @@ def _solve_or_loosen(solve: Callable[[float], Answer], aim: float, rewards: Floa
 
 def _size(answer: Answer) -> float:
     """The largest magnitude among the numbers that the error bound is for: the gains if any, or else the values."""
-    numbers = answer.values if answer.gains is None else answer.gains
+    return _largest(answer.values if answer.gains is None else answer.gains)
+
+
+def _largest(numbers: Floats) -> float:
+    """The largest magnitude, leaving out NaN."""
     return float(max(np.fmax.reduce(numbers, initial=0.0), -np.fmin.reduce(numbers, initial=0.0)))

@@ -137,7 +137,8 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, one in declared(type(self)).items():
-            object.__setattr__(self, name, one.checked(getattr(self, name)))
+            if (value := getattr(self, name)) is not one.default:
+                object.__setattr__(self, name, one.checked(value))
         self.check_together()
 
     def check_together(self) -> None:
@@ -205,8 +206,12 @@ def takes(options: "Signed[Parameters, Given]") -> "Decorator[Given, Outcome, Pa
     def decorate(work: "Work[Given, Outcome]") -> "Signed[Parameters, Outcome]":
         # With any annotation, Jedi would count `args` as one argument already given.
         def command(*args, **keywords) -> Outcome:  # type: ignore[no-untyped-def]
-            _require_fit(work.__name__, constructor, args, keywords)
-            return work(options(*args, **keywords))
+            try:
+                given = options(*args, **keywords)
+            except TypeError:
+                _require_fit(work.__name__, constructor, args, keywords)
+                raise
+            return work(given)
 
         functools.update_wrapper(command, work, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
         given = constructor.parameters
@@ -227,7 +232,7 @@ def _require_fit(
     """Refuse an unknown keyword with a suggestion, and any other bad call in the name of the public function."""
     for name in keywords:
         if name not in signature.parameters:
-            raise unknown(f"option of {function}:", name, signature.parameters)
+            raise unknown(f"option of {function}:", name, signature.parameters) from None
     try:
         signature.bind(*args, **keywords)
     except TypeError as error:

@@ -99,7 +99,7 @@ def _starting(model: MDP, name: str | None) -> MDP:
     if name is None:
         return model
     state = model.states.index(name, "start state")
-    return dataclasses.replace(model, start=start_distribution(state, np.diff(model.first_pair) > 0, model))
+    return dataclasses.replace(model, start=start_distribution(state, model.has_actions, model))
 
 
 def _shuffled(model: MDP, rng: np.random.Generator) -> MDP:

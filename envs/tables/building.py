@@ -254,7 +254,7 @@ def _finish(
             )
     del sums
 
-    has_action = np.diff(draft.first_pair) > 0
+    has_action = draft.has_actions
     if not has_action.all():
         stranded = ~has_action[draft.next_state] & (probability > 0)
         if draft.terminal is not None:

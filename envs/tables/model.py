@@ -122,6 +122,11 @@ class Model:
         return np.repeat(np.arange(self.states.size, dtype=np.int32), np.diff(self.first_pair))
 
     @property
+    def has_actions(self) -> Flags:
+        """For each state, whether any action can be taken there."""
+        return self.first_pair[1:] > self.first_pair[:-1]
+
+    @property
     def exits(self) -> Flags:
         """The states in which every action ends the episode."""
         going_on = np.ones(len(self.next_state), bool) if self.terminal is None else ~self.terminal

@@ -89,6 +89,7 @@ class Learning(_Batched):
     def __init__(self, learner: Learner, task: Task, longest_round: int) -> None:
         super().__init__(task.observations, task.actions, task.lanes, task.seed)
         self.learner, self._longest, self._settles_at = learner, longest_round, _FIRST_SETTLING
+        self._grows = bool(learner_state.hooks(learner, "has_room"))
         self._discount = task.objective.discount
         self._rewards: list[float] = []
         self.answers()
@@ -113,7 +114,8 @@ class Learning(_Batched):
     def answers(self) -> list[tuple[Any, float]]:
         """An action and its probability for each `ask` since the last call."""
         rewards, self._rewards = np.array(self._rewards, float), []
-        self.learner = learner_state.grown(self.learner, len(rewards))
+        if self._grows:
+            self.learner = learner_state.grown(self.learner, len(rewards))
         found = self._run(_serve, self.learner, self._discount, rewards)
         if self.version >= self._settles_at:  # As after a round of training.
             self._settles_at = self.version + max(_FIRST_SETTLING, min(self._longest, self.version // 8))

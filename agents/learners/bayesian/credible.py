@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from bellmesh.agents.contract import Task, Uncertainty
-from bellmesh.agents.parts.estimated_model import estimate_of, optimum
+from bellmesh.agents.parts.estimated_model import optimum, q_table
 from bellmesh.core.arrays import Flags, Floats
 from bellmesh.core.errors import UnboundedError
 from bellmesh.core.timing import stopwatch
@@ -45,10 +45,10 @@ def from_models(models: Iterator[Model | None], task: Task, entries: int) -> Unc
         values = np.full(model.states.size, np.nan)
         with stopwatch() as elapsed, contextlib.suppress(UnboundedError):  # Its values stay unknown, and are counted.
             if (found := optimum(model, task.objective, limit)).converged:
-                solved = estimate_of(found)
-                values, wins = np.asarray(solved.values), wins + _votes(np.asarray(solved.q))
+                values = np.where(model.has_actions, found.values, np.nan)
+                wins += _votes(q_table(found))
         limit = limit or max(_SECONDS_A_DRAW, 4 * elapsed())
-        is_unknown = np.isnan(values) & (np.diff(model.first_pair) > 0)
+        is_unknown = np.isnan(values) & model.has_actions
         lows.append(np.where(is_unknown, -_HUGE, values))
         highs.append(np.where(is_unknown, _HUGE, values))
         unsolved += bool(is_unknown.any())
@@ -91,7 +91,7 @@ def _around_best(known: Floats, deviation: Floats, wins: Floats) -> Uncertainty:
 
 def _votes(q: Floats) -> Floats:
     """One vote in each state for its best action, shared among actions that tie."""
-    q = np.nan_to_num(q, nan=-np.inf, neginf=-np.inf)
+    q = np.fmax(q, -np.inf)  # NaN becomes -inf.
     tied = (q == q.max(axis=1, keepdims=True)) & (q > -np.inf)
     votes: Floats = tied / np.maximum(1, tied.sum(axis=1, keepdims=True))
     return votes

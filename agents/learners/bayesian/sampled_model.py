@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from bellmesh.agents.state import GROWS, Kept, part
-from bellmesh.core.arrays import Floats, signed, unsigned
+from bellmesh.core.arrays import Array, Floats, Ints, signed, unsigned
 from bellmesh.core.spaces import Discrete
 from bellmesh.envs.models.mdp import MDP
 
@@ -73,16 +73,23 @@ class SampledModel(NamedTuple):
         first = self.first[np.append(pairs, len(is_open))].astype(np.int64)
         choices = is_open.reshape(shape).sum(axis=1)
         target, weight = self.target[: first[-1]], self.weight[: first[-1]]
-        weight = weight * np.where(np.append(choices, 1)[target] > 0, 1.0, 1e-200)
-        weight /= np.repeat(np.add.reduceat(weight, first[:-1]), np.diff(first))
+        weight = _normalised(weight * np.where(np.append(choices, 1)[target] > 0, 1.0, 1e-200), first)
         kept = weight > 1e-12
-        first, target = np.append(0, np.cumsum(kept))[first], target[kept]
+        first, target = _starts(kept)[first], target[kept]
         ends = np.append(choices, 0)[target] == 0
-        spaces = Discrete(states), Discrete(actions), np.append(0, np.cumsum(choices)), pairs % actions
-        outcomes = (
-            first,
-            np.where(ends, 0, target),
-            weight[kept] / np.repeat(np.add.reduceat(weight[kept], first[:-1]), np.diff(first)),
-        )
+        spaces = Discrete(states), Discrete(actions), _starts(choices), pairs % actions
+        outcomes = first, np.where(ends, 0, target), _normalised(weight[kept], first)
         start = (choices > 0) / np.count_nonzero(choices)
         return MDP("a draw", *spaces, self.reward[pairs], *outcomes, start, terminal=ends if ends.any() else None)
+
+
+def _normalised(weight: Floats, first: Ints) -> Floats:
+    """The weights, scaled so that those from each of `first` up to the next add up to 1."""
+    return weight / np.add.reduceat(weight, first[:-1]).repeat(first[1:] - first[:-1])
+
+
+def _starts(lengths: Array) -> Ints:
+    """Where each of some runs of these lengths starts, and then where the last one ends."""
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    lengths.cumsum(out=starts[1:])
+    return starts

@@ -10,6 +10,7 @@ from bellmesh.agents.functions.step_size import Stepping
 from bellmesh.agents.functions.table import Table
 from bellmesh.agents.learners.passive.td import TD
 from bellmesh.agents.state import Added, Kept
+from bellmesh.core.arrays import unsigned
 from bellmesh.core.jit.intrinsics import read
 from bellmesh.core.streams import Stream
 
@@ -59,14 +60,14 @@ class DirectUtility(NamedTuple):
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
         self.tail.learn(lane, step, rng)
         length = read(self.length, lane)
-        self.states[lane, length], self.rewards[lane, length] = step.state, step.reward
-        self.discounts[lane, length] = step.discount
+        states, rewards, discounts = self.states[lane], self.rewards[lane], self.discounts[lane]
+        states[length], rewards[length], discounts[length] = step.state, step.reward, step.discount
         self.length[lane] = length + 1
         if step.terminated | step.truncated | (length + 1 == self.states.shape[1]):
             total = 0.0 if step.terminated else self.tail.v.values[step.next_state, 0]
             for i in range(length, -1, -1):
-                total = self.rewards[lane, i] + self.discounts[lane, i] * total
-                self.mean.update(read(self.states[lane], i), 0, total)
+                total = rewards[unsigned(i)] + discounts[unsigned(i)] * total
+                self.mean.update(read(states, unsigned(i)), 0, total)
             self.length[lane] = 0
 
     def estimate(self, task: Task) -> Estimate:

@@ -23,6 +23,7 @@ from bellmesh.agents.functions.traces import traces_for
 from bellmesh.agents.learners import estimates
 from bellmesh.agents.parts.exploring import Exploring
 from bellmesh.agents.state import Added, Kept
+from bellmesh.core.arrays import signed, small
 from bellmesh.core.jit.intrinsics import read, write
 from bellmesh.core.spaces import Encoded
 from bellmesh.core.streams import Stream
@@ -88,6 +89,7 @@ class Sarsa(NamedTuple):
 
     def learn(self, lane: int, step: Transition, rng: Stream) -> None:
         self.q.note(step)
+        lane = signed(small(lane))  # The compiler then knows that it is not negative.
         if self.waiting[lane]:
             discount = self.last_discount[lane]
             target = self.last_reward[lane] + discount * self.q.values[self.q.locate(lane, step.state), step.action]
@@ -100,8 +102,8 @@ class Sarsa(NamedTuple):
             step.reward,
             step.discount,
         )
-        self.waiting[lane] = not (step.terminated | step.truncated)
-        if not self.waiting[lane]:  # No next action will come, so a truncated episode uses its expectation.
+        self.waiting[lane] = goes_on = not (step.terminated | step.truncated)
+        if not goes_on:  # No next action will come, so a truncated episode uses its expectation.
             future = self.explore.expected(
                 step.next_state, self.q.values[self.q.locate(lane, step.next_state)], step.next_legal
             )
