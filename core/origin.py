@@ -1,12 +1,12 @@
 """Telling a user's code from Bellmesh's own and from that of installed libraries."""
 
 import linecache
+import os
 import re
 import site
-import sysconfig
 from types import FrameType
 
-INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), "<frozen")
+INSTALLED = (os.path.dirname(linecache.__file__), *site.getsitepackages(), site.getusersitepackages(), "<frozen")
 """How the names of the files of Python and of installed libraries begin."""
 
 _GENERATED = ("<string>", ".pyx", ".pxd", ".pxi")

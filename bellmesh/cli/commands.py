@@ -1,6 +1,7 @@
 """The commands that compute. Each hands its options to the Python function of the same name, and prints the result."""
 
 import contextlib
+import gc
 import json
 import sys
 from collections.abc import Callable
@@ -39,6 +40,9 @@ def _printing[Found: _Printable](
         # What a user's code prints is not part of the result.
         with contextlib.redirect_stdout(sys.stderr), display.progress_bar(has_bar) as advance:
             work = getattr(bellmesh, options.command.replace("-", "_"))
+            # The libraries are now loaded, and need never be searched for garbage. A user's code is not, so its open
+            # files are still closed at exit.
+            gc.freeze()
             result: Found = work(**given.keywords, **{"on_progress": advance} if advance else {})
         print(json.dumps(result.to_json(), allow_nan=False) if given.json else escaped(text(result), keep="\n"))
         if message := failure(result):
